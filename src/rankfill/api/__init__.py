@@ -1,0 +1,1 @@
+"""The public functions and their results: they check what users pass, and join the other layers."""

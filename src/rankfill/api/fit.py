@@ -1,0 +1,199 @@
+"""`rankfill.fit`: one model at one rank."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rankfill.api.arguments import checked_seed, family_type, model_options, positive_integer, require_room_to_fill
+from rankfill.api.notices import ConvergenceWarning, UnderdeterminedWarning, name_slices
+from rankfill.compute.arrays import Array, Shape
+from rankfill.compute.progress import progress
+from rankfill.compute.threads import all_cores
+from rankfill.containers import open_data
+from rankfill.models import Rank
+from rankfill.observations.entries import checked_coords
+from rankfill.solvers.driver import Stop
+from rankfill.solvers.engine import Fitted, fit_cells
+from rankfill.solvers.search import MAX_SWEEPS, TOLERANCE, Effort
+from rankfill.solvers.shrinkage import STRENGTH
+
+
+class Fit:
+    """A fitted low-rank model.
+
+    Attributes
+    ----------
+    model : str
+    rank : int or tuple of int
+    shape : tuple of int
+    rmse : float
+        The root of the weighted mean squared residual on the observed cells. It is not the error on the gaps.
+    stop : str
+        Why the fit ended: ``"exact"``, ``"converged"``, ``"sweep limit"`` or ``"diverged"``.
+    converged : bool
+        Whether `stop` is one of the first two.
+    sweeps : int
+        The sweeps of all starts together.
+    start_rmses : tuple of float
+        The `rmse` that each start reached. The lowest is kept; a wide spread shows local minima.
+    """
+
+    def __init__(self, fitted: Fitted, dtype: np.dtype[Any]) -> None:
+        self._fitted, self._dtype = fitted, dtype
+        self.model: str = fitted.family.name
+        self.rank: Rank = fitted.family.rank
+        self.shape: Shape = fitted.shape
+        self.rmse, self.stop, self.sweeps = fitted.rmse, str(fitted.stop), fitted.sweeps
+        self.converged = fitted.stop in (Stop.EXACT, Stop.CONVERGED)
+        self.start_rmses = fitted.start_rmses
+
+    @cached_property
+    def factors(self) -> Any:
+        """The parameters in float64 and TensorLy's layout, in a fixed order and sign.
+
+        ``(weights, matrices)`` for matrix, multi-view and CP; ``(core, matrices)`` for Tucker; a list of
+        three-way cores for a tensor train.
+        """
+        return self._fitted.family.export(self._fitted.model, self._fitted.scale)
+
+    @property
+    def empty_slices(self) -> list[Array]:
+        """For each axis, the slices with no observed cell. Each is given the mean of the other slices."""
+        return self._fitted.support.empty
+
+    @property
+    def thin_slices(self) -> list[Array]:
+        """For each axis, the slices with some cells but fewer than parameters. They lean on the other slices."""
+        thin = []
+        for mode, counts in enumerate(self._fitted.support.counts):
+            needed = np.zeros(len(counts), int)
+            for part in self._fitted.family.parts(mode):
+                needed[part.slices] = part.columns.stop - part.columns.start
+            thin.append(np.flatnonzero((counts > 0) & (counts < needed)))
+        return thin
+
+    def predict(self, coords: ArrayLike) -> Array:
+        """The model's values at the cells in an (n, order) integer array."""
+        with all_cores():
+            return self._fitted.predict(checked_coords(coords, self.shape)).astype(self._dtype, copy=False)
+
+    def to_dense(self) -> Array:
+        """The model's values at all cells, observed ones too. Raises `MemoryError` if they would not fit."""
+        require_room_to_fill(self.shape, self._dtype)
+        with all_cores():
+            return self._fitted.dense(self._dtype)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{self.model} of rank {self.rank} for the shape {self.shape}",
+            f"RMSE {self.rmse:.4g} on the observed cells; stopped after {self.sweeps} sweeps: {self.stop}",
+        ]
+        if max(self.start_rmses) > 1.02 * self.rmse:
+            lines.append(f"The starts disagree: their RMSEs are {', '.join(f'{e:.4g}' for e in self.start_rmses)}")
+        for kind, slices in (("Empty", self.empty_slices), ("Thin", self.thin_slices)):
+            if names := name_slices(slices):
+                lines.append(f"{kind} slices: {names}")
+        return "\n".join(lines)
+
+
+def fit(
+    data: Any,
+    model: str,
+    rank: int | Sequence[int],
+    *,
+    weights: Any = None,
+    views: Sequence[int] | None = None,
+    split: int | None = None,
+    seed: int | None = 0,
+    max_sweeps: int = MAX_SWEEPS,
+    tolerance: float = TOLERANCE,
+) -> Fit:
+    """Fit one low-rank model to the observed cells.
+
+    The fit is weighted least squares, with each slice drawn towards the others as far as the noise and the
+    share of gaps warrant. On exact data, and on data with no gaps, it is plain least squares.
+
+    Parameters
+    ----------
+    data : array, masked array, SciPy sparse array or Entries
+        Gaps are NaN, masked, or not stored. At least two axes.
+    model : {"matrix", "multiview", "cp", "tucker", "tt"}
+    rank : int or tuple of int
+        An integer for matrix and CP, ``(r1, r2, joint)`` for multi-view, one for each compressed axis for
+        Tucker, and one between each two axes for a tensor train. A lone integer stands for all of a tuple.
+    weights : array, optional
+        Each cell's weight in the loss; 0 makes it a gap. An array that broadcasts to the data's shape or, for
+        listed and sparse data, one number for each stored cell.
+    views : (int, int), optional
+        For multi-view: the numbers of columns in the two views.
+    split : int, optional
+        For Tucker: the number of leading axes that are left whole.
+    seed : int or None
+        The same seed gives the same answer. None draws a new one.
+    max_sweeps : int
+        The limit for all starts together.
+    tolerance : float
+        Sweeps end when the squared distance still to go is this share of the fit's own statistical error.
+
+    Returns
+    -------
+    Fit
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the fit stopped before it had settled.
+    UnderdeterminedWarning
+        If there are more parameters than cells, empty slices, or blocks that no cell connects.
+
+    Examples
+    --------
+    >>> import numpy as np, rankfill
+    >>> table = np.outer([1.0, 2, 3], [1, 10, 100])
+    >>> table[2, 2] = np.nan
+    >>> rankfill.fit(table, "matrix", 1).predict([[2, 2]]).round(6)
+    array([300.])
+    """
+    kind, seed = family_type(model), checked_seed(seed)
+    if not tolerance >= 0:
+        raise ValueError(f"tolerance must be a number that is not negative; got {tolerance!r}.")
+    effort = Effort(positive_integer("max_sweeps", max_sweeps), tolerance)
+    with all_cores(), progress("Fitting"):
+        opened = open_data(data, weights)
+        cells = opened.cells
+        family = kind.checked(cells.shape, rank, **model_options(kind, views, split))
+        strength = STRENGTH * (1 - cells.count / prod(cells.shape))
+        fitted = fit_cells(cells, family, strength, effort, seed)
+    warn_of_doubts(fitted)
+    doubts = []
+    if names := name_slices(fitted.support.empty):
+        doubts.append(f"Slices with no observed cell are given the mean of the others: {names}.")
+    if fitted.support.group_count > 1:
+        doubts.append(
+            f"The observed cells form {fitted.support.group_count:,} blocks that share no slice, so the values "
+            "between the blocks are arbitrary."
+        )
+    if doubts:
+        warnings.warn(" ".join(doubts), UnderdeterminedWarning, stacklevel=2)
+    return Fit(fitted, opened.dtype)
+
+
+def warn_of_doubts(fitted: Fitted) -> None:
+    if fitted.stop not in (Stop.EXACT, Stop.CONVERGED):
+        message = (
+            f"The fit had not settled after {fitted.sweeps} sweeps ({fitted.stop}). Try a lower rank or more sweeps."
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    family, counts = fitted.family, fitted.support.counts
+    unknowns, cells = family.keeping(list(map(np.flatnonzero, counts))).dimension, int(counts[0].sum())
+    if unknowns > cells:
+        message = (
+            f"Rank {family.rank} has {unknowns:,} free parameters, but only {cells:,} cells are observed, so the "
+            "data does not determine the fit. Try a lower rank."
+        )
+        warnings.warn(message, UnderdeterminedWarning, stacklevel=3)

@@ -1,0 +1,86 @@
+"""Small pieces of dense linear algebra."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rankfill.compute.threads import spans
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+Box: TypeAlias = tuple[slice, ...]
+
+
+def unfold(array: Array, mode: int) -> Array:
+    """The matrix with one row for each slice along `mode`."""
+    if mode == array.ndim - 1:
+        return array.reshape(-1, array.shape[mode]).T
+    return array.transpose(mode, *range(mode), *range(mode + 1, array.ndim)).reshape(array.shape[mode], -1)
+
+
+def mode_product(array: Array, matrix: Array, mode: int) -> Array:
+    """Multiply every fibre along `mode` by `matrix`."""
+    before, size, after = array.shape[:mode], array.shape[mode], array.shape[mode + 1 :]
+    if prod(after) == 1:
+        product = array.reshape(-1, size) @ matrix.T
+    else:
+        product = matrix @ array.reshape(-1, size, prod(after))
+    return np.reshape(product, (*before, len(matrix), *after))
+
+
+def mode_products(array: Array, matrices: Sequence[Array]) -> Array:
+    """One product for each mode, ordered to keep the array small for as long as possible."""
+    for mode in sorted(range(array.ndim), key=lambda n: matrices[n].shape[0] / matrices[n].shape[1]):
+        array = mode_product(array, matrices[mode], mode)
+    return array
+
+
+def orthonormal(matrix: Array) -> tuple[Array, Array]:
+    """A QR decomposition. Tall matrices go by two Cholesky steps where they can, which is many times quicker."""
+    if matrix.shape[0] > 500 + 2 * matrix.shape[1]:
+        with suppress(np.linalg.LinAlgError):
+            first = np.linalg.cholesky(matrix.T @ matrix, upper=True)
+            rough = matrix @ np.linalg.inv(first)
+            gram = rough.T @ rough
+            if np.linalg.norm(gram - np.eye(len(gram))) < 1e-3:
+                second = np.linalg.cholesky(gram, upper=True)
+                return rough @ np.linalg.inv(second), second @ first
+    return np.linalg.qr(matrix)
+
+
+def top_vectors(symmetric: Array, count: int) -> Array:
+    """The eigenvectors of the `count` largest eigenvalues, largest first."""
+    return np.linalg.eigh(symmetric)[1][:, ::-1][:, :count]
+
+
+def left_vectors(matrix: Array) -> Array:
+    """The left singular vectors, without the cost of the right ones."""
+    if matrix.shape[1] > matrix.shape[0]:
+        matrix = np.linalg.qr(matrix.T, mode="r").T
+    return np.linalg.svd(matrix, full_matrices=False)[0]
+
+
+def column_signs(matrix: Array) -> Array:
+    """The signs that make each column's largest item positive."""
+    largest = matrix[np.abs(matrix).argmax(axis=0), np.arange(matrix.shape[1])]
+    return np.where(largest < 0, -1, 1).astype(matrix.dtype)
+
+
+def tiles(shape: Shape, cells: int, fixed: dict[int, slice] | None = None) -> list[Box]:
+    """Cover a grid with boxes of about `cells` cells, long in the last axes, where memory is contiguous.
+
+    The axes in `fixed` take the given span in every box, and do not count towards `cells`.
+    """
+    boxes: list[Box] = [()]
+    for axis in reversed(range(len(shape))):
+        if fixed and axis in fixed:
+            cuts = [fixed[axis]]
+        else:
+            cuts = spans(0, shape[axis], cells)
+            cells //= shape[axis]
+        boxes = [(cut, *box) for cut in cuts for box in boxes]
+    return boxes

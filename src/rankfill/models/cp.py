@@ -1,0 +1,158 @@
+"""The CP model, a sum of outer products of vectors. A low-rank matrix is its case of order two."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+
+from rankfill.compute.arrays import Array, Shape, column_signs, orthonormal, unfold
+from rankfill.models.base import Design, Family, Model, following, whole_numbers
+from rankfill.models.tucker import Tucker
+
+_CORE_SWEEPS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class CP(Model):
+    def grid_design(self, mode: int) -> Array:
+        others = [np.ascontiguousarray(block.T) for n, block in enumerate(self.blocks) if n != mode]
+        return reduce(lambda right, left: (left[:, :, None] * right[:, None]).reshape(len(left), -1), others[::-1])
+
+    def cell_design(self, mode: int) -> Design:
+        from rankfill.models.rows import Lookup
+
+        others = following(mode, len(self.blocks))
+        return Lookup([self.blocks[n] for n in others], range(len(others)))
+
+    def design_moment(self, mode: int, moments: Sequence[Array]) -> Array:
+        return reduce(np.multiply, [moment for n, moment in enumerate(moments) if n != mode])
+
+    def canonical(self) -> Self:
+        if len(self.blocks) == 2:
+            return replace(self, blocks=singular_form(*self.blocks))
+        norms, units = zip(*map(_unit_columns, self.blocks[1:]), strict=True)
+        return replace(self, blocks=(self.blocks[0] * np.prod(norms, axis=0), *units))
+
+    def factors(self, scale: float) -> tuple[Array, list[Array]]:
+        first, *others = self.canonical().blocks
+        weights, first = _unit_columns(first)
+        signs = [column_signs(block) for block in others]
+        blocks = [first * np.prod(signs, axis=0), *map(np.multiply, others, signs)]
+        order = self._order(weights)
+        return scale * weights[order], [block[:, order] for block in blocks]
+
+    def _order(self, weights: Array) -> Array:
+        return np.argsort(-weights, kind="stable")
+
+
+@dataclass(frozen=True)
+class CPFamily(Family):
+    name = "cp"
+    rank: int
+
+    @classmethod
+    def checked(cls, shape: Shape, rank: Any) -> Self:
+        family = cls.of_size(shape, wanted := whole_numbers("rank", rank, 1, "one positive integer")[0])
+        if family.rank < wanted:
+            raise ValueError(f"rank={rank} is more than the shape {shape} can have; use at most {family.rank}.")
+        return family
+
+    @classmethod
+    def of_size(cls, shape: Shape, size: int) -> Self:
+        return cls(shape, min(size, prod(shape) // max(shape)))
+
+    @property
+    def dimension(self) -> int:
+        long = [size for size in self.shape if size > 1]
+        redundant = self.rank if len(long) == 2 else len(long) - 1
+        return min(self.rank * (sum(long) - redundant), prod(self.shape))
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return (self.rank,) * len(self.shape)
+
+    def random(self, rng: np.random.Generator) -> CP:
+        return CP(tuple(rng.standard_normal((size, self.rank)) for size in self.shape))
+
+    def from_tucker(self, tucker: Tucker, rng: np.random.Generator) -> Model:
+        small = _decompose(tucker.core, self.rank, rng)
+        return CP(tuple(map(np.matmul, tucker.blocks, small.blocks)))
+
+    def widened(self, surplus: int) -> Family:
+        return self.of_size(self.shape, self.rank + surplus)
+
+    def around(self, narrow: CP, error: float, rng: np.random.Generator) -> Model:
+        count = self.rank - narrow.blocks[0].shape[1]
+        first, *others = (rng.standard_normal((size, count)) for size in self.shape)
+        first *= 0.3 * (error / max(count, 1)) ** 0.5
+        return CP(tuple(map(np.hstack, zip(narrow.blocks, (first, *others), strict=True))))
+
+    def trim(self, wide: CP) -> Model:
+        """Drop, one at a time, the component that the others can best stand in for."""
+        wide = wide.canonical()
+        overlaps = reduce(np.multiply, [block.T @ block for block in wide.blocks])
+        overlaps += 1e-12 * np.diag(overlaps.diagonal() + overlaps.max() * 1e-12 + 1e-30)
+        kept, scales = np.arange(len(overlaps)), np.ones(len(overlaps))
+        while len(kept) > self.rank:
+            inverse = np.linalg.inv(overlaps[np.ix_(kept, kept)])
+            k = np.argmin(scales**2 / inverse.diagonal())
+            kept, scales = np.delete(kept, k), np.delete(scales - inverse[k] * scales[k] / inverse[k, k], k)
+        return CP((wide.blocks[0][:, kept] * scales, *(block[:, kept] for block in wide.blocks[1:])))
+
+
+@dataclass(frozen=True)
+class MatrixFamily(CPFamily):
+    name = "matrix"
+
+    @classmethod
+    def of_size(cls, shape: Shape, size: int) -> Self:
+        if len(shape) != 2:
+            raise ValueError(f"model='matrix' needs two axes, but the shape is {shape}; use 'cp', 'tucker' or 'tt'.")
+        return super().of_size(shape, size)
+
+
+def singular_form(left: Array, right: Array) -> tuple[Array, Array]:
+    """The factors U S and V of the singular value decomposition of ``left @ right.T``."""
+    basis, triangle = orthonormal(right)
+    left = left @ triangle.T
+    rotation = np.linalg.svd(orthonormal(left)[1])[2].T
+    return left @ rotation, basis @ rotation
+
+
+def _unit_columns(block: Array) -> tuple[Array, Array]:
+    norms = np.linalg.norm(block, axis=0)
+    return norms, np.where(norms > 0, block / np.where(norms > 0, norms, 1), len(block) ** -0.5)
+
+
+def _decompose(core: Array, rank: int, rng: np.random.Generator) -> CP:
+    """A CP model of a small array with no gaps."""
+    if core.ndim == 2:
+        return CP((core @ np.eye(core.shape[1], rank), np.eye(core.shape[1], rank)))
+    model = CP(tuple(rng.standard_normal((size, rank)) for size in core.shape))
+    first, second = np.argsort(core.shape, kind="stable")[-2:]
+    if core.shape[first] == rank:
+        model = _jennrich(core, int(first), int(second), model, rng)
+    unfolded = [unfold(core, mode) for mode in range(core.ndim)]
+    grams = [block.T @ block for block in model.blocks]
+    for _ in range(_CORE_SWEEPS):
+        for mode in np.argsort(core.shape, kind="stable").tolist():
+            gram = model.design_moment(mode, grams)
+            gram = gram + (1e-3 * gram.trace() / rank + 1e-30) * np.eye(rank)  # keeps components from diverging
+            block = np.linalg.solve(gram, model.grid_design(mode) @ unfolded[mode].T).T
+            model, grams[mode] = model.with_block(mode, block), block.T @ block
+    return model
+
+
+def _jennrich(core: Array, first: int, second: int, model: CP, rng: np.random.Generator) -> CP:
+    """Two blocks from the eigenvectors of a pair of random mixtures of slices: exact where there is no noise."""
+    rank = core.shape[first]
+    slices = np.moveaxis(core, (first, second), (0, 1)).reshape(rank, rank, -1)
+    one, other = np.moveaxis(slices @ rng.standard_normal((slices.shape[2], 2)), 2, 0)
+    values, vectors = np.linalg.eig(one @ np.linalg.pinv(other))
+    block = np.where(values.imag < 0, vectors.imag, vectors.real)  # a conjugate pair spans a real plane
+    rest = (np.linalg.pinv(block) @ slices.reshape(rank, -1)).reshape(rank, rank, -1)
+    leading = np.linalg.eigh(rest @ rest.mT)[1][:, :, -1]
+    return model.with_block(first, block).with_block(second, leading.T)

@@ -1,0 +1,90 @@
+"""The few sums over observed cells through which the solvers see the data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from rankfill.compute.arrays import Array, Shape
+from rankfill.models import Model
+
+
+class Equations(NamedTuple):
+    """For each slice, sums over its cells with weights w, design rows d and residuals r."""
+
+    gram: Array  # w d d'; laid out as the layout's own `solve` needs it
+    gradient: Array  # w r d
+    squares: Array  # w r r
+
+
+SliceSums: TypeAlias = Callable[[slice], Equations]
+
+
+@dataclass
+class Totals:
+    """The size of some observed cells, kept apart from their largest value so that no square overflows."""
+
+    count: int = 0
+    weight: float = 0.0
+    largest: float = 0.0
+    squares: float = 0.0  # the weighted sum of (value / largest) ** 2
+
+    @classmethod
+    def of(cls, values: Array, weights: Array | None, count: int) -> Self:
+        """Gaps in `values` and `weights` must hold zeros."""
+        largest = max(float(values.max()), -float(values.min()))
+        scaled = (values / (largest or 1.0)).ravel()
+        if weights is None:
+            return cls(count, count, largest, float(scaled @ scaled))
+        return cls(count, float(weights.sum(dtype=float)), largest, float((scaled * weights.ravel()) @ scaled))
+
+    def add(self, other: Self) -> None:
+        largest = max(self.largest, other.largest)
+        if largest:
+            self.squares = sum(part.squares * (part.largest / largest) ** 2 for part in (self, other))
+        self.count, self.weight, self.largest = self.count + other.count, self.weight + other.weight, largest
+
+
+class Observed(ABC):
+    """Observed cells in a layout that suits the solvers.
+
+    All sums see the values divided by `scale`, which gives them a mean square of 1, and weights with a mean of 1.
+    """
+
+    def __init__(self, shape: Shape, totals: Totals, slice_counts: Sequence[Array]) -> None:
+        self.shape, self.count, self.slice_counts = shape, totals.count, slice_counts
+        self.density = totals.count / prod(shape)
+        self.is_zero = totals.squares == 0
+        self.scale = 1.0 if self.is_zero else totals.largest * (totals.squares / totals.weight) ** 0.5
+        self.weight_scale = totals.weight / totals.count if totals.count else 1.0
+
+    @abstractmethod
+    def normal_equations(self, model: Model, mode: int) -> SliceSums:
+        """A function that gives the sums for a span of slices, in the model's dtype."""
+
+    @abstractmethod
+    def solve(self, gram: Array, columns: slice, ridge: Array, right: Array) -> Array:
+        """For each slice, the solution of ``(gram[columns, columns] + ridge) x = right``."""
+
+    @abstractmethod
+    def gram_product(self, mode: int, vectors: Array) -> tuple[Array, Array]:
+        """A A' `vectors` and the diagonal of A A', where A unfolds the weighted values, with zeros for gaps."""
+
+    @abstractmethod
+    def gram(self, mode: int, dtype: np.dtype[Any]) -> Array:
+        """All of A A', for a short mode."""
+
+    @abstractmethod
+    def project(self, bases: Sequence[Array | None], core: Array | None = None, *, values: bool = True) -> Array:
+        """The weighted residuals, multiplied by each basis's transpose; one mode's may be None.
+
+        The residuals are the values, or zeros if `values` is false, less the Tucker model of `bases` and `core`.
+        """
+
+
+def diagonal_boost(dtype: np.dtype[Any]) -> float:
+    """The factor on a Gram matrix's diagonal that keeps it positive definite in spite of rounding."""
+    return 1 + 64 * float(np.finfo(dtype).eps)

@@ -1,0 +1,134 @@
+"""Checked data in the form in which it came, an array or a list. Neither copies or changes the user's arrays."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from rankfill.compute.arrays import Array, Box, Shape, tiles
+from rankfill.compute.threads import parallel_map, spans
+
+TILE = 1 << 17
+
+
+@dataclass(frozen=True, eq=False)
+class CellList:
+    coords: Array
+    values: Array
+    shape: Shape
+    weights: Array | None = None
+
+    @property
+    def count(self) -> int:
+        return len(self.values)
+
+    def merged(self, shape: Shape) -> Self:
+        """The same cells, with as many leading axes merged into one as `shape` implies."""
+        return replace(self, coords=merged_coords(self.coords, self.shape, len(shape)), shape=shape)
+
+    def select(self, which: Array | slice) -> Self:
+        weights = None if self.weights is None else self.weights[which]
+        return replace(self, coords=self.coords[which], values=self.values[which], weights=weights)
+
+    def pieces(self, cells: int) -> Iterator["CellList"]:
+        return map(self.select, spans(0, self.count, cells))
+
+    def as_list(self) -> "CellList":
+        return self
+
+    def as_array(self) -> "GappyArray":
+        def placed(items: Array, gap: float) -> Array:
+            array = np.full(self.shape, gap)
+            array[tuple(self.coords.T)] = items
+            return array
+
+        return GappyArray(placed(self.values, np.nan), None, None if self.weights is None else placed(self.weights, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class GappyArray:
+    """A cell is a gap where `values` is NaN, `hidden` is true or its weight is zero."""
+
+    values: Array
+    hidden: Array | None = None
+    weights: Array | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.values.shape
+
+    @cached_property
+    def count(self) -> int:
+        return sum(parallel_map(lambda box: int(np.count_nonzero(self.seen(box))), tiles(self.shape, 8 * TILE)))
+
+    def merged(self, shape: Shape) -> Self:
+        if shape == self.shape:
+            return self
+        arrays = (self.hidden, self.weights)
+        return type(self)(self.values.reshape(shape), *(None if a is None else a.reshape(shape) for a in arrays))
+
+    def seen(self, box: Box = ()) -> Array:
+        values = self.values[box]
+        seen: Array = np.equal(values, values, order="C")
+        if self.hidden is not None:
+            seen &= ~self.hidden[box]
+        if self.weights is not None:
+            seen &= self.weights[box] != 0
+        return seen
+
+    def read(
+        self, box: Box, dtype: np.dtype[Any] | None = None, scale: float = 1.0, weight_scale: float = 1.0
+    ) -> tuple[Array, Array | None, Array]:
+        """A tile's values and weights over their scales, with zeros at the gaps, and which cells are seen."""
+        seen = self.seen(box)
+        values = _cleaned(self.values[box], seen, dtype, scale)
+        return values, None if self.weights is None else _cleaned(self.weights[box], seen, dtype, weight_scale), seen
+
+    def _listed(self, box: Box) -> CellList:
+        seen = self.seen(box)
+        places = np.unravel_index(np.flatnonzero(seen), seen.shape)
+        coords = np.empty((len(places[0]), len(box)), np.int32)
+        for axis, span in enumerate(box):
+            np.add(places[axis], span.start, out=coords[:, axis], casting="unsafe")
+        weights = None if self.weights is None else self.weights[box][places]
+        return CellList(coords, self.values[box][places], self.shape, weights)
+
+    def pieces(self, cells: int) -> Iterator[CellList]:
+        """The observed cells, about `cells` at a time."""
+        return map(self._listed, tiles(self.shape, cells * self.values.size // max(self.count, 1)))
+
+    def as_list(self) -> CellList:
+        return joined(parallel_map(self._listed, tiles(self.shape, 4 * TILE)))
+
+    def as_array(self) -> "GappyArray":
+        return self
+
+
+Cells: TypeAlias = CellList | GappyArray
+
+
+def joined(lists: list[CellList]) -> CellList:
+    coords, values = np.concatenate([part.coords for part in lists]), np.concatenate([part.values for part in lists])
+    weights = [part.weights for part in lists if part.weights is not None]
+    return CellList(coords, values, lists[0].shape, np.concatenate(weights) if weights else None)
+
+
+def merged_coords(coords: Array, shape: Shape, order: int) -> Array:
+    """Coordinates after the leading axes of `shape` are merged, so that `order` axes remain."""
+    lead = len(shape) - order + 1
+    if lead == 1:
+        return coords
+    return np.column_stack([np.ravel_multi_index(tuple(coords.T[:lead]), shape[:lead]), coords[:, lead:].astype(int)])
+
+
+def _cleaned(tile: Array, seen: Array, dtype: np.dtype[Any] | None, scale: float) -> Array:
+    own = np.dtype(np.float32 if tile.dtype == np.float32 else np.float64)
+    clean = np.empty(tile.shape, dtype or own)
+    with np.errstate(over="ignore", invalid="ignore"):  # a gap may hold anything
+        np.divide(tile, scale, out=clean, dtype=np.promote_types(own, clean.dtype), casting="unsafe")
+    # Multiplying the bits clears NaN too, and unlike np.where it has no branch to mispredict.
+    bits = clean.view(f"i{clean.itemsize}")
+    bits *= seen
+    return clean

@@ -1,0 +1,62 @@
+"""Which cells the observed ones say anything about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rankfill.compute.arrays import Array
+from rankfill.observations.cells import Cells
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    """An observed cell links its slices. A gap is supported if all its slices are in one linked group."""
+
+    counts: Sequence[Array]  # for each mode, the observed cells in each slice
+    groups: Sequence[Array]  # for each mode, each slice's group; -1 for an empty slice
+    group_count: int
+
+    @property
+    def empty(self) -> list[Array]:
+        return [np.flatnonzero(counts == 0) for counts in self.counts]
+
+    @property
+    def is_whole(self) -> bool:
+        return self.group_count == 1 and all(counts.all() for counts in self.counts)
+
+    def covers(self, index: Sequence[Array]) -> Array:
+        """Whether each cell is supported; `index` holds one array of coordinates for each mode."""
+        first, *others = (groups[at] for groups, at in zip(self.groups, index, strict=True))
+        covered: Array = first >= 0
+        for groups in others:
+            covered = covered & (groups == first)
+        return covered
+
+
+def find_support(cells: Cells, counts: Sequence[Array]) -> Support:
+    offsets = np.cumsum([0, *cells.shape])
+    roots = np.arange(offsets[-1])
+    for piece in cells.pieces(max(4 * len(roots), 4096)):
+        roots = _link(roots, piece.coords.T + offsets[:-1, None])
+        # Once the slices of all modes but one are linked, those of the last one can only join them.
+        found = [roots[offset + np.flatnonzero(count)] for offset, count in zip(offsets, counts, strict=False)]
+        uniform = [part[0] for part in found if (part == part[0]).all()]
+        if len(uniform) >= len(counts) - 1 and len(set(uniform)) == 1:
+            return Support(counts, [np.where(count > 0, 0, -1) for count in counts], 1)
+    groups = np.where(np.concatenate(counts) > 0, roots, -1)
+    return Support(counts, np.split(groups, offsets[1:-1]), len(np.unique(groups[groups >= 0])))
+
+
+def _link(roots: Array, links: Array) -> Array:
+    """Merge the groups of the slices in each column of `links`, by hooking each root to a lower one."""
+    while links.size:
+        links = roots[links]
+        lowest = links.min(axis=0)
+        apart = links.max(axis=0) > lowest
+        links, lowest = links[:, apart], lowest[apart]
+        for row in links:
+            np.minimum.at(roots, row, lowest)
+        while not np.array_equal(higher := roots[roots], roots):
+            roots = higher
+    return roots

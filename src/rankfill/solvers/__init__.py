@@ -1,0 +1,1 @@
+"""Fitting one family of models to observed cells."""
