@@ -18,7 +18,7 @@ from rankfill.containers import open_data
 from rankfill.models import Rank
 from rankfill.observations.entries import checked_coords
 from rankfill.solvers.driver import Stop
-from rankfill.solvers.engine import Fitted, fit_cells
+from rankfill.solvers.engine import Engine, Fitted
 from rankfill.solvers.search import MAX_SWEEPS, TOLERANCE, Effort
 from rankfill.solvers.shrinkage import STRENGTH
 
@@ -139,6 +139,7 @@ def fit(
         The limit for all starts together.
     tolerance : float
         Sweeps end when the squared distance still to go is this share of the fit's own statistical error.
+        Lower it to compare factors digit by digit.
 
     Returns
     -------
@@ -168,7 +169,7 @@ def fit(
         cells = opened.cells
         family = kind.checked(cells.shape, rank, **model_options(kind, views, split))
         strength = STRENGTH * (1 - cells.count / prod(cells.shape))
-        fitted = fit_cells(cells, family, strength, effort, seed)
+        fitted = Engine(cells, family.shape, max(family.widths)).fit(family, strength, effort, seed)
     warn_of_doubts(fitted)
     doubts = []
     if names := name_slices(fitted.support.empty):

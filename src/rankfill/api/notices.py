@@ -1,8 +1,11 @@
 """The warnings that rankfill gives, and the words that they share with printed results."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 from rankfill.compute.arrays import Array
+
+Labels: TypeAlias = Mapping[str, Sequence[str]]  # each axis's name, and its slices' names
 
 _NAMED = 5
 
@@ -15,11 +18,13 @@ class UnderdeterminedWarning(UserWarning):
     """The observed cells do not determine some cells, or the rank."""
 
 
-def name_slices(slices: Sequence[Array], axis_name: Callable[[int], str] = "axis {}".format) -> str:
+def name_slices(slices: Sequence[Array], labels: Labels | None = None) -> str:
     """For example ``3, 7 on axis 0; 2 on axis 1``, or nothing if there are none."""
-    return "; ".join(f"{name_some(found)} on {axis_name(axis)}" for axis, found in enumerate(slices) if len(found))
-
-
-def name_some(items: Sequence[object] | Array) -> str:
-    more = f" and {len(items) - _NAMED:,} more" if len(items) > _NAMED else ""
-    return ", ".join(map(str, items[:_NAMED])) + more
+    axes = list((labels or {}).items())
+    phrases = []
+    for axis, found in enumerate(slices):
+        if len(found):
+            names = [axes[axis][1][k] if axes else str(k) for k in found[:_NAMED]]
+            more = f" and {len(found) - _NAMED:,} more" if len(found) > _NAMED else ""
+            phrases.append(f"{', '.join(names)}{more} on axis {axes[axis][0] if axes else axis}")
+    return "; ".join(phrases)

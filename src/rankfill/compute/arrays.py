@@ -25,10 +25,8 @@ def unfold(array: Array, mode: int) -> Array:
 def mode_product(array: Array, matrix: Array, mode: int) -> Array:
     """Multiply every fibre along `mode` by `matrix`."""
     before, size, after = array.shape[:mode], array.shape[mode], array.shape[mode + 1 :]
-    if prod(after) == 1:
-        product = array.reshape(-1, size) @ matrix.T
-    else:
-        product = matrix @ array.reshape(-1, size, prod(after))
+    fibres = array.reshape(-1, size, prod(after))
+    product = fibres[:, :, 0] @ matrix.T if prod(after) == 1 else matrix @ fibres
     return np.reshape(product, (*before, len(matrix), *after))
 
 
@@ -60,7 +58,7 @@ def top_vectors(symmetric: Array, count: int) -> Array:
 def left_vectors(matrix: Array) -> Array:
     """The left singular vectors, without the cost of the right ones."""
     if matrix.shape[1] > matrix.shape[0]:
-        matrix = np.linalg.qr(matrix.T, mode="r").T
+        matrix = np.asarray(np.linalg.qr(matrix.T, mode="r")).T
     return np.linalg.svd(matrix, full_matrices=False)[0]
 
 

@@ -23,6 +23,7 @@ class _Bar:
 
             layout = "{desc} {bar} {elapsed}{postfix}"
             self.shown = tqdm(desc=self.task, total=1.0, leave=False, miniters=0, bar_format=layout)
+        self.shown.set_description_str(self.task, refresh=False)
         self.shown.set_postfix_str(note, refresh=False)
         self.shown.update(fraction - self.shown.n)
 
@@ -41,6 +42,17 @@ def progress(task: str) -> Iterator[None]:
         _bar.reset(token)
         if bar.shown is not None:
             bar.shown.close()
+
+
+@contextmanager
+def stage(task: str) -> Iterator[None]:
+    """Rename the bar, until the block ends."""
+    bar = _bar.get() or _Bar(task)
+    before, bar.task = bar.task, task
+    try:
+        yield
+    finally:
+        bar.task = before
 
 
 def report(fraction: float, note: str) -> None:

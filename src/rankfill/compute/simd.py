@@ -56,7 +56,7 @@ def padded(array: Array) -> Array:
     return rows
 
 
-class _Vector(types.Type):  # type: ignore[misc]
+class _Vector(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         self.lanes = 8 * VECTOR_BYTES // dtype.bitwidth

@@ -4,6 +4,7 @@ Rows and tables are padded with zeros to whole vectors. `index` has one row of c
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,18 +12,25 @@ from rankfill.compute.arrays import Array
 from rankfill.compute.simd import empty_rows, kernel, lanes, load, padded, splat, spread, store
 
 
+class Tables(NamedTuple):
+    """Tables from `offsets` on in one array, each read at a column of `index`. With no columns, it has the rows."""
+
+    stacked: Array
+    offsets: Array = np.zeros(0, np.int64)
+    columns: Array = np.zeros(0, np.int64)
+
+
 class Lookup:
     """The product, item by item, of one row from each table; a column of `index` says which row."""
 
     def __init__(self, tables: Sequence[Array], columns: Sequence[int]) -> None:
         self.width = tables[0].shape[1]
-        self.stacked = padded(np.concatenate(tables))
-        self.offsets = np.cumsum([0, *map(len, tables[:-1])])
-        self.columns = np.array(columns)
+        offsets = np.cumsum([0, *map(len, tables[:-1])])
+        self.tables = Tables(padded(np.concatenate(tables)), offsets, np.array(columns))
 
     def __call__(self, index: Array) -> Array:
-        rows = empty_rows((len(index), self.width), self.stacked.dtype)
-        _multiply(self.stacked, self.offsets, self.columns, index, rows)
+        rows = empty_rows((len(index), self.width), self.tables.stacked.dtype)
+        gather(self.tables, index, 0, len(index), rows)
         return rows
 
 
@@ -59,33 +67,33 @@ def kronecker(left: Array, left_width: int, right: Array, right_width: int) -> A
     return rows
 
 
-class KroneckerLookup:
+def kronecker_lookup(tables: Sequence[Array], columns: Sequence[int]) -> Callable[[Array], Array]:
     """The Kronecker product of one row from each table."""
+    *others, last = (Lookup([table], [column]) for table, column in zip(tables, columns, strict=True))
 
-    def __init__(self, tables: Sequence[Array], columns: Sequence[int]) -> None:
-        self.lookups = [Lookup([table], [column]) for table, column in zip(tables, columns, strict=True)]
-
-    def __call__(self, index: Array) -> Array:
-        rows, width = self.lookups[-1](index), self.lookups[-1].width
-        for lookup in reversed(self.lookups[:-1]):
+    def product(index: Array) -> Array:
+        rows, width = last(index), last.width
+        for lookup in reversed(others):
             rows, width = kronecker(lookup(index), lookup.width, rows, width), lookup.width * width
         return rows
 
+    return product if others else last
+
 
 @kernel
-def _multiply(stacked: Array, offsets: Array, columns: Array, index: Array, out: Array) -> None:
-    # The first two tables are taken out of the inner loop, since most arrays have two or three axes.
-    count = len(columns)
-    first, second = np.uintp(columns[0]), np.uintp(columns[min(1, count - 1)])
-    offset = offsets[min(1, count - 1)]
+def gather(tables: Tables, index: Array, first: int, count: int, out: Array) -> None:
+    """The rows of `count` cells, from the `first` on."""
+    stacked, offsets, columns = tables
+    start = np.uintp(first)
     for lane in range(0, out.shape[1], lanes(out)):
-        for cell in range(len(out)):
-            product = load(stacked, (index[cell, first], lane))
-            if count > 1:
-                product *= load(stacked, (offset + index[cell, second], lane))
-                for table in range(2, count):
-                    product *= load(stacked, (offsets[table] + index[cell, columns[table]], lane))
-            store(out, (cell, lane), product)
+        if len(columns) == 0:
+            for k in range(np.uintp(count)):
+                store(out, (k, lane), load(stacked, (start + k, lane)))
+        for table in range(len(columns)):
+            offset, column = offsets[table], np.uintp(columns[table])
+            for k in range(np.uintp(count)):
+                row = load(stacked, (offset + index[start + k, column], lane))
+                store(out, (k, lane), row * load(out, (k, lane)) if table else row)
 
 
 @kernel

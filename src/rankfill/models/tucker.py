@@ -36,7 +36,7 @@ class Tucker(Model):
         return design.reshape(len(design), -1)
 
     def cell_design(self, mode: int) -> Design:
-        from rankfill.models.rows import KroneckerLookup, Transform
+        from rankfill.models.rows import Transform, kronecker_lookup
 
         others = following(mode, len(self.blocks))
         blocks, columns = [self.blocks[n] for n in others], list(range(len(others)))
@@ -48,7 +48,7 @@ class Tucker(Model):
         else:
             table = mode_product(np.moveaxis(core, column, 0), blocks.pop(column), 0)
             matrices, key = table.reshape(len(table), -1, width), columns.pop(column)
-        lookup, transform = KroneckerLookup(blocks, columns), Transform(matrices, key)
+        lookup, transform = kronecker_lookup(blocks, columns), Transform(matrices, key)
         return lambda index: transform(lookup(index), index)
 
     def design_moment(self, mode: int, moments: Sequence[Array]) -> Array:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -54,6 +54,8 @@ class Observed(ABC):
     All sums see the values divided by `scale`, which gives them a mean square of 1, and weights with a mean of 1.
     """
 
+    short_mode: ClassVar[int]  # up to this length, a mode's whole Gram matrix is cheaper than products with it
+
     def __init__(self, shape: Shape, totals: Totals, slice_counts: Sequence[Array]) -> None:
         self.shape, self.count, self.slice_counts = shape, totals.count, slice_counts
         self.density = totals.count / prod(shape)
@@ -70,8 +72,8 @@ class Observed(ABC):
         """For each slice, the solution of ``(gram[columns, columns] + ridge) x = right``."""
 
     @abstractmethod
-    def gram_product(self, mode: int, vectors: Array) -> tuple[Array, Array]:
-        """A A' `vectors` and the diagonal of A A', where A unfolds the weighted values, with zeros for gaps."""
+    def gram_product(self, mode: int, vectors: Array, *, diagonal: bool = False) -> tuple[Array, Array]:
+        """A A' `vectors` and, if asked for, its diagonal. A unfolds the weighted values, with zeros for gaps."""
 
     @abstractmethod
     def gram(self, mode: int, dtype: np.dtype[Any]) -> Array:

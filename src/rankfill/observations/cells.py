@@ -9,6 +9,7 @@ import numpy as np
 
 from rankfill.compute.arrays import Array, Box, Shape, tiles
 from rankfill.compute.threads import parallel_map, spans
+from rankfill.observations.entries import cell_keys
 
 TILE = 1 << 17
 
@@ -31,6 +32,9 @@ class CellList:
     def select(self, which: Array | slice) -> Self:
         weights = None if self.weights is None else self.weights[which]
         return replace(self, coords=self.coords[which], values=self.values[which], weights=weights)
+
+    def without(self, coords: Array) -> Self:
+        return self.select(~np.isin(cell_keys(self.coords, self.shape), cell_keys(coords, self.shape)))
 
     def pieces(self, cells: int) -> Iterator["CellList"]:
         return map(self.select, spans(0, self.count, cells))
@@ -68,6 +72,11 @@ class GappyArray:
             return self
         arrays = (self.hidden, self.weights)
         return type(self)(self.values.reshape(shape), *(None if a is None else a.reshape(shape) for a in arrays))
+
+    def without(self, coords: Array) -> Self:
+        hidden = np.zeros(self.shape, bool) if self.hidden is None else self.hidden.copy()
+        hidden[tuple(coords.T)] = True
+        return replace(self, hidden=hidden)
 
     def seen(self, box: Box = ()) -> Array:
         values = self.values[box]

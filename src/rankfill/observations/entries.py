@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from math import prod
+from operator import ge
 from operator import index as as_integer
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rankfill.compute.arrays import Array, Shape
+from rankfill.compute.threads import spans
 
 LONGEST_AXIS = 100_000_000
+_CACHED_CELLS = 1 << 15  # passes over the columns of this many cells stay in the cache
 
 
 class Entries:
@@ -55,7 +58,7 @@ def real_array(name: str, given: ArrayLike) -> Array:
     array = np.asarray(given)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, with NaN for gaps; its dtype is {array.dtype}.")
-    return np.where(np.ma.getmaskarray(given), np.nan, array) if np.ma.is_masked(given) else array
+    return np.where(given.mask, np.nan, array) if isinstance(given, np.ma.MaskedArray) else array
 
 
 def checked_shape(given: Sequence[int]) -> Shape:
@@ -85,7 +88,8 @@ def checked_coords(given: ArrayLike, shape: Shape) -> Array:
         raise ValueError(
             f"coords must have one row for each cell and {len(shape)} columns; its shape is {coords.shape}."
         )
-    if coords.min() < 0 or any(coords[:, axis].max() >= size for axis, size in enumerate(shape)):
+    parts = (coords[span] for span in spans(0, len(coords), _CACHED_CELLS))
+    if any(part.min() < 0 or any(map(ge, map(np.max, part.T), shape)) for part in parts):
         row = int(((coords < 0) | (coords >= shape)).any(axis=1).argmax())
         raise ValueError(
             f"Row {row} of coords, {cell_name(coords[row])}, lies outside the shape {shape}. "
@@ -97,10 +101,11 @@ def checked_coords(given: ArrayLike, shape: Shape) -> Array:
 def cell_keys(coords: Array, shape: Shape) -> Array:
     """A number for each cell. Different cells can share one only if the shape has more than 2 ** 64 cells."""
     cells = prod(shape)
-    keys = coords[:, 0].astype(np.uint32 if cells < 2**32 else np.uint64)
-    for axis in range(1, len(shape)):
-        keys *= shape[axis] if cells <= 2**64 else 0x9E3779B97F4A7C15
-        np.add(keys, coords[:, axis], out=keys, dtype=keys.dtype, casting="unsafe")
+    keys: Array = np.zeros(len(coords), np.uint32 if cells < 2**32 else np.uint64)
+    for span in spans(0, len(coords), _CACHED_CELLS):
+        for size, column in zip(shape, coords[span].T, strict=True):
+            keys[span] *= size if cells <= 2**64 else 0x9E3779B97F4A7C15
+            keys[span] += column.astype(keys.dtype)
     return keys
 
 

@@ -18,6 +18,8 @@ _SMALL = 1 << 16  # an array of this size keeps its prepared tiles
 
 
 class Grid(Observed):
+    short_mode = 400
+
     def __init__(self, array: GappyArray) -> None:
         self.array = array
         totals, counts = Totals(), [np.zeros(size, np.int64) for size in array.shape]
@@ -97,13 +99,13 @@ class Grid(Observed):
             self.shape, max(TILE // size, min(32, self.array.values.size // (16 * size))), {mode: slice(0, size)}
         )
 
-    def gram_product(self, mode: int, vectors: Array) -> tuple[Array, Array]:
+    def gram_product(self, mode: int, vectors: Array, *, diagonal: bool = False) -> tuple[Array, Array]:
         def tile_sums(box: Box) -> tuple[Array, Array]:
             tile = unfold(self._weighted(box, vectors.dtype), mode)
-            return tile @ (tile.T @ vectors), np.einsum("ij,ij->i", tile, tile)
+            return tile @ (tile.T @ vectors), np.einsum("ij,ij->i", tile, tile) if diagonal else np.zeros(0)
 
-        product, diagonal = _sum(tile_sums, self._fibre_tiles(mode))
-        return product, diagonal
+        product, squares = _sum(tile_sums, self._fibre_tiles(mode))
+        return product, squares
 
     def gram(self, mode: int, dtype: np.dtype[Any]) -> Array:
         def tile_sums(box: Box) -> tuple[Array]:

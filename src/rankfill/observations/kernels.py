@@ -7,8 +7,9 @@ import numpy as np
 
 from rankfill.compute.arrays import Array
 from rankfill.compute.simd import kernel, lanes, load, splat, spread, store, total
+from rankfill.models.rows import Tables, gather
 
-TILE = 8  # rows of a Gram matrix that are summed together, in registers
+TILE = 4  # rows of a Gram matrix that are summed together, in registers
 BLOCK = 128  # cells whose design rows stay in the first-level cache
 
 
@@ -47,11 +48,13 @@ def scatter(
 @kernel
 def accumulate(
     starts: Array,
-    rows: Array,
+    tables: Tables,
+    index: Array,
     values: Array,
     unit: float,
     weights: Array,
     block: Array,
+    rows: Array,
     scratch: Array,
     gram: Array,
     gradient: Array,
@@ -59,43 +62,51 @@ def accumulate(
 ) -> None:
     """Add each slice's sums of w r r, w r d and w d d', for design rows d and residuals r.
 
-    Only the upper triangle of `gram` is complete. `scratch` holds `BLOCK` items.
+    Only the lower triangle of `gram` is complete. `rows` and `scratch` have room for `BLOCK` + 1 cells.
     """
-    step, width = lanes(rows), rows.shape[1]
+    step, width, zero = lanes(rows), rows.shape[1], splat(rows, 0)
     for s in range(len(starts) - 1):
         for first in range(starts[s], starts[s + 1], BLOCK):
-            last = min(first + BLOCK, starts[s + 1])
+            count = min(BLOCK, starts[s + 1] - first)
+            gather(tables, index, first, count, rows)
             square = 0.0
-            for cell in range(np.uintp(first), np.uintp(last)):
-                products = load(rows, (cell, 0)) * load(block, (s, 0))
+            for k in range(count):
+                products = load(rows, (k, 0)) * load(block, (s, 0))
                 for lane in range(step, width, step):
-                    products += load(rows, (cell, lane)) * load(block, (s, lane))
-                residual = values[cell] * unit - total(products)
-                weighted = residual * weights[cell] if len(weights) else residual
-                square += weighted * residual
-                scratch[cell - np.uintp(first)] = weighted
+                    products += load(rows, (k, lane)) * load(block, (s, lane))
+                residual = values[np.uintp(first + k)] * unit - total(products)
+                if len(weights):
+                    root = np.sqrt(weights[np.uintp(first + k)])
+                    residual *= root
+                    for lane in range(0, width, step):
+                        store(rows, (k, lane), load(rows, (k, lane)) * splat(rows, root))
+                square += residual * residual
+                scratch[np.uintp(k)] = residual
             squares[s] += square
+            # Cells go two at a time, to keep the processor's pipelines full; a blank one evens out their number.
+            scratch[count] = 0
             for lane in range(0, width, step):
-                summed = load(gradient, (s, lane))
-                for cell in range(first, last):
-                    summed += spread(scratch, (cell - first,)) * load(rows, (cell, lane))
-                store(gradient, (s, lane), summed)
-                for top in range(0, min(gram.shape[1], lane + step), TILE):
-                    g0 = g1 = g2 = g3 = g4 = g5 = g6 = g7 = splat(rows, 0)
-                    for cell in range(first, last):
-                        row = load(rows, (cell, lane))
-                        if len(weights):
-                            row *= splat(rows, weights[cell])
-                        g0 += row * spread(rows, (cell, top))
-                        g1 += row * spread(rows, (cell, top + 1))
-                        g2 += row * spread(rows, (cell, top + 2))
-                        g3 += row * spread(rows, (cell, top + 3))
-                        g4 += row * spread(rows, (cell, top + 4))
-                        g5 += row * spread(rows, (cell, top + 5))
-                        g6 += row * spread(rows, (cell, top + 6))
-                        g7 += row * spread(rows, (cell, top + 7))
-                    for k, part in enumerate((g0, g1, g2, g3, g4, g5, g6, g7)):
-                        store(gram, (s, top + k, lane), load(gram, (s, top + k, lane)) + part)
+                store(rows, (count, lane), zero)
+            for lane in range(0, width, step):
+                even, odd = load(gradient, (s, lane)), zero
+                for k in range(0, count, 2):
+                    even += spread(scratch, (k,)) * load(rows, (k, lane))
+                    odd += spread(scratch, (k + 1,)) * load(rows, (k + 1, lane))
+                store(gradient, (s, lane), even + odd)
+                for top in range(lane, gram.shape[1], TILE):
+                    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zero
+                    for k in range(0, count, 2):
+                        a, b = load(rows, (k, lane)), load(rows, (k + 1, lane))
+                        a0 += a * spread(rows, (k, top))
+                        a1 += a * spread(rows, (k, top + 1))
+                        a2 += a * spread(rows, (k, top + 2))
+                        a3 += a * spread(rows, (k, top + 3))
+                        b0 += b * spread(rows, (k + 1, top))
+                        b1 += b * spread(rows, (k + 1, top + 1))
+                        b2 += b * spread(rows, (k + 1, top + 2))
+                        b3 += b * spread(rows, (k + 1, top + 3))
+                    for i, part in enumerate((a0 + b0, a1 + b1, a2 + b2, a3 + b3)):
+                        store(gram, (s, top + i, lane), load(gram, (s, top + i, lane)) + part)
 
 
 @kernel
@@ -106,33 +117,36 @@ def gram_product(
     unit: float,
     weights: Array,
     vectors: Array,
+    amounts: Array,
     product: Array,
     diagonal: Array,
 ) -> None:
-    """Add A A' `vectors` and the diagonal of A A', for the unfolding A along `index`'s first column.
+    """Add A A' `vectors` and, unless it is empty, the `diagonal` of A A', for the unfolding A along `index[:, 0]`.
 
-    The cells of a fibre, which differ in that column alone, must be neighbours.
+    The cells of a fibre, which differ in that column alone, must be neighbours. `amounts` has room for a fibre.
     """
+    one = np.uintp(1)
     for s in range(len(starts) - 1):
         first, end = np.uintp(starts[s]), np.uintp(starts[s + 1])
-        for after in range(first + np.uintp(1), end + np.uintp(1)):
-            same = after < end
+        while first < end:
+            after = end
             for column in range(1, index.shape[1]):
-                same = same and index[after, column] == index[first, column]
-            if same:
-                continue
+                for cell in range(first + one, after):
+                    if index[cell, column] != index[first, column]:
+                        after = cell
+                        break
             for cell in range(first, after):
-                amount = values[cell] * unit * (weights[cell] if len(weights) else 1.0)
-                diagonal[np.uintp(index[cell, 0])] += amount * amount
+                amounts[cell - first] = values[cell] * unit * (weights[cell] if len(weights) else 1.0)
+            if len(diagonal):
+                for cell in range(first, after):
+                    diagonal[np.uintp(index[cell, 0])] += amounts[cell - first] ** 2
             for lane in range(0, vectors.shape[1], lanes(vectors)):
                 fibre = splat(vectors, 0)
                 for cell in range(first, after):
-                    amount = values[cell] * unit * (weights[cell] if len(weights) else 1.0)
-                    fibre += splat(vectors, amount) * load(vectors, (index[cell, 0], lane))
+                    fibre += spread(amounts, (cell - first,)) * load(vectors, (index[cell, 0], lane))
                 for cell in range(first, after):
-                    amount = values[cell] * unit * (weights[cell] if len(weights) else 1.0)
                     at = (index[cell, 0], lane)
-                    store(product, at, load(product, at) + splat(vectors, amount) * fibre)
+                    store(product, at, load(product, at) + spread(amounts, (cell - first,)) * fibre)
             first = after
 
 
@@ -148,7 +162,7 @@ def solve(gram: Array, skip: int, ridge: Array, boost: float, right: Array, work
             s = np.uintp(min(first + lane, count - 1))
             for i in range(np.uintp(width)):
                 for j in range(i, np.uintp(width)):
-                    work[i, j, lane] = gram[s, np.uintp(skip) + i, np.uintp(skip) + j] + ridge[i, j]
+                    work[i, j, lane] = gram[s, np.uintp(skip) + j, np.uintp(skip) + i] + ridge[i, j]
                 work[i, i, lane] *= boost
                 work[i, np.uintp(width), lane] = right[s, i]
         for pivot in range(width):

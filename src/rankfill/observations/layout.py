@@ -11,8 +11,8 @@ _QUICK_SWEEP = 3e6  # nanoseconds; below it, loading the compiler would take lon
 _FREE_BYTES = 1 << 22
 
 
-def lay_out(cells: Cells, family: Family) -> Observed:
-    """The quicker layout, unless a change of form would break the promise on memory."""
+def prefers_grid(cells: Cells, family: Family) -> bool:
+    """Whether the grid is the quicker layout, unless a change of form would break the promise on memory."""
     size, order, count = prod(cells.shape), len(cells.shape), cells.count
     pairs = [width * (width + 1) / 2 for width in family.widths]
     grid_time = sum(size * (1.5 + 0.02 * p) + 0.5 * p * size / n for n, p in zip(cells.shape, pairs, strict=True))
@@ -23,6 +23,10 @@ def lay_out(cells: Cells, family: Family) -> Observed:
         grid |= count * per_cell > max(cells.values.nbytes, _FREE_BYTES)
     else:
         grid &= 8 * size * (1 + (cells.weights is not None)) <= max(16 * order * count, 2 * _FREE_BYTES)
+    return grid
+
+
+def lay_out(cells: Cells, grid: bool) -> Observed:
     if grid:
         return Grid(cells.as_array())
     from rankfill.observations.listed import Listed

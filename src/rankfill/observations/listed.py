@@ -12,7 +12,7 @@ from rankfill.compute.simd import empty_rows, padded
 from rankfill.compute.threads import for_each, parallel_map, spans, thread_count
 from rankfill.models import Model
 from rankfill.models.base import Design, following
-from rankfill.models.rows import KroneckerLookup
+from rankfill.models.rows import Lookup, Tables, kronecker_lookup
 from rankfill.observations import kernels
 from rankfill.observations.base import Equations, Observed, SliceSums, Totals, diagonal_boost
 from rankfill.observations.cells import CellList
@@ -58,6 +58,8 @@ class Sorted:
 
 
 class Listed(Observed):
+    short_mode = 48
+
     def __init__(self, listed: CellList) -> None:
         coords, values, weights, shape = listed.coords, listed.values, listed.weights, listed.shape
         order = len(shape)
@@ -65,8 +67,8 @@ class Listed(Observed):
             weights = (weights / weights.max()).astype(np.float32)
         cells = Sorted(
             np.array([0, len(values)]),
-            np.require(coords, np.int64 if coords.itemsize == 8 else np.int32, "CW"),
-            np.require(values, np.float64, "CW"),
+            np.require(coords, np.int64 if coords.itemsize == 8 else np.int32, ["C", "W"]),
+            np.require(values, np.float64, ["C", "W"]),
             _NO_WEIGHTS if weights is None else weights,
         )
         # This is a radix sort: from the end of its first round, each pass leaves the cells fully ordered. So the
@@ -101,9 +103,12 @@ class Listed(Observed):
         def shard_sums(span: slice) -> tuple[int, Equations]:
             first, part = cells.shard(span)
             first -= slices.start
-            sums, scratch = zeros(len(part.starts) - 1), np.empty(kernels.BLOCK, block.dtype)
-            rows = design(part.index)
-            kernels.accumulate(part.starts, rows, part.values, unit, part.weights, block[first:], scratch, *sums)
+            sums = zeros(len(part.starts) - 1)
+            scratch = empty_rows((kernels.BLOCK + 1, width), block.dtype), np.empty(kernels.BLOCK + 1, block.dtype)
+            tables = design.tables if isinstance(design, Lookup) else Tables(design(part.index))
+            kernels.accumulate(
+                part.starts, tables, part.index, part.values, unit, part.weights, block[first:], *scratch, *sums
+            )
             return first, sums
 
         def add(found: tuple[int, Equations]) -> None:
@@ -111,8 +116,9 @@ class Listed(Observed):
                 total[found[0] : found[0] + len(part)] += part
 
         totals = zeros(count)
-        shards = spans(int(cells.starts[slices.start]), int(cells.starts[slices.stop]), _SHARD_ITEMS // block.shape[1])
-        for_each(shard_sums, shards, add)
+        # The kernel looks up plain rows itself, so their shards need no memory, and can be longer.
+        longest = _SHARD_ITEMS * (4 if isinstance(design, Lookup) else 1) // block.shape[1]
+        for_each(shard_sums, spans(int(cells.starts[slices.start]), int(cells.starts[slices.stop]), longest), add)
         return Equations(totals.gram, totals.gradient[:, :width], totals.squares)
 
     def normal_equations(self, model: Model, mode: int) -> SliceSums:
@@ -125,23 +131,23 @@ class Listed(Observed):
         kernels.solve(gram, columns.start, ridge, diagonal_boost(gram.dtype), right, work, solution)
         return solution
 
-    def gram_product(self, mode: int, vectors: Array) -> tuple[Array, Array]:
+    def gram_product(self, mode: int, vectors: Array, *, diagonal: bool = False) -> tuple[Array, Array]:
         cells, rows = self.sorted[(mode - 1) % len(self.shape)], padded(vectors)
-        total, diagonal = np.zeros(rows.shape, rows.dtype), np.zeros(len(rows))
+        total, squares = np.zeros(rows.shape, rows.dtype), np.zeros(len(rows) * diagonal)
 
         def shard_sums(slices: slice) -> tuple[Array, Array]:
-            sums = padded(np.zeros_like(vectors)), np.zeros(len(rows))
-            starts = cells.starts[slices.start : slices.stop + 1]
-            kernels.gram_product(starts, cells.index, cells.values, 1 / self.scale, cells.weights, rows, *sums)
+            sums = padded(np.zeros_like(vectors)), np.zeros_like(squares)
+            starts, amounts = cells.starts[slices.start : slices.stop + 1], np.empty(len(rows), rows.dtype)
+            kernels.gram_product(starts, cells.index, cells.values, 1 / self.scale, cells.weights, rows, amounts, *sums)
             return sums
 
         def add(sums: tuple[Array, Array]) -> None:
             total[...] += sums[0]
-            diagonal[...] += sums[1]
+            squares[...] += sums[1]
 
         size, shards = len(cells.starts) - 1, 2 + min(self.count // max(16 * len(rows), 1 << 17), _GRAM_SHARDS)
         for_each(shard_sums, spans(0, size, -(-size // shards)), add)
-        return total[:, : vectors.shape[1]], diagonal
+        return total[:, : vectors.shape[1]], squares
 
     def gram(self, mode: int, dtype: np.dtype[Any]) -> Array:
         return self.gram_product(mode, np.eye(self.shape[mode], dtype=dtype))[0]
@@ -152,7 +158,7 @@ class Listed(Observed):
         # The slices of the widest mode are summed first, which leaves the shortest Kronecker rows.
         mode = max(range(order), key=lambda n: given[n].shape[1] if n in given else np.inf)
         others = following(mode, order)
-        design = KroneckerLookup([given[n] for n in others], range(order - 1))
+        design = kronecker_lookup([given[n] for n in others], range(order - 1))
         ranks, dtype = [given[n].shape[1] for n in others], given[others[0]].dtype
         total = np.zeros((given[mode].shape[1] if mode in given else self.shape[mode], prod(ranks)))
 

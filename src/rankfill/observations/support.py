@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
-from rankfill.compute.arrays import Array
-from rankfill.observations.cells import Cells
+from rankfill.compute.arrays import Array, Shape
+from rankfill.observations.cells import Cells, GappyArray, merged_coords
+from rankfill.observations.grid import Grid
 
 
 @dataclass(frozen=True, eq=False)
 class Support:
     """An observed cell links its slices. A gap is supported if all its slices are in one linked group."""
 
+    shape: Shape  # the data's; the modes below may merge its leading axes
     counts: Sequence[Array]  # for each mode, the observed cells in each slice
     groups: Sequence[Array]  # for each mode, each slice's group; -1 for an empty slice
     group_count: int
@@ -25,8 +28,20 @@ class Support:
     def is_whole(self) -> bool:
         return self.group_count == 1 and all(counts.all() for counts in self.counts)
 
-    def covers(self, index: Sequence[Array]) -> Array:
-        """Whether each cell is supported; `index` holds one array of coordinates for each mode."""
+    @property
+    def size(self) -> int:
+        """The number of supported cells, observed ones included."""
+        sizes = [np.unique(groups[groups >= 0], return_counts=True)[1].tolist() for groups in self.groups]
+        return sum(map(prod, zip(*sizes, strict=True)))
+
+    def covers(self, coords: Array) -> Array:
+        return self._covers(tuple(merged_coords(coords, self.shape, len(self.groups)).T))
+
+    def grid(self) -> Array:
+        """Whether each cell of the whole shape is supported."""
+        return self._covers(np.indices(tuple(map(len, self.groups)), sparse=True)).reshape(self.shape)
+
+    def _covers(self, index: Sequence[Array]) -> Array:
         first, *others = (groups[at] for groups, at in zip(self.groups, index, strict=True))
         covered: Array = first >= 0
         for groups in others:
@@ -34,18 +49,24 @@ class Support:
         return covered
 
 
+def slice_counts(cells: Cells) -> list[Array]:
+    if isinstance(cells, GappyArray):
+        return list(Grid(cells).slice_counts)
+    return [np.bincount(at.astype(np.intp), minlength=n) for at, n in zip(cells.coords.T, cells.shape, strict=True)]
+
+
 def find_support(cells: Cells, counts: Sequence[Array]) -> Support:
     offsets = np.cumsum([0, *cells.shape])
     roots = np.arange(offsets[-1])
-    for piece in cells.pieces(max(4 * len(roots), 4096)):
+    for piece in cells.pieces(max(2 * len(roots), 4096)):
         roots = _link(roots, piece.coords.T + offsets[:-1, None])
         # Once the slices of all modes but one are linked, those of the last one can only join them.
         found = [roots[offset + np.flatnonzero(count)] for offset, count in zip(offsets, counts, strict=False)]
         uniform = [part[0] for part in found if (part == part[0]).all()]
         if len(uniform) >= len(counts) - 1 and len(set(uniform)) == 1:
-            return Support(counts, [np.where(count > 0, 0, -1) for count in counts], 1)
+            return Support(cells.shape, counts, [np.where(count > 0, 0, -1) for count in counts], 1)
     groups = np.where(np.concatenate(counts) > 0, roots, -1)
-    return Support(counts, np.split(groups, offsets[1:-1]), len(np.unique(groups[groups >= 0])))
+    return Support(cells.shape, counts, np.split(groups, offsets[1:-1]), len(np.unique(groups[groups >= 0])))
 
 
 def _link(roots: Array, links: Array) -> Array:

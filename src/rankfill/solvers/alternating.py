@@ -18,6 +18,7 @@ from rankfill.solvers.shrinkage import Prior, learn_prior
 _CYCLE = 6  # sweeps between extrapolations
 _BATCH_ITEMS = 1 << 18  # Gram items that one batch of slices may hold
 _CORE_STEPS = 3
+_CAUTION = 30  # until the residuals look like noise, a slower phase may follow a quick one
 _SINGLE_CELLS = 20_000  # from this many cells, float32 saves time
 _SINGLE_ERROR = 1e-9  # below this error, or the independence after it, float32 is not precise enough
 _SINGLE_INDEPENDENCE = 1e-3
@@ -53,9 +54,12 @@ def sweeps(problem: Problem, start: State) -> Iterator[State]:
         model, history = model.astype(float).canonical().astype(dtype), []
         for _ in range(_CYCLE):
             sweep = _Sweep(problem, model, error)
-            model, error, gain = sweep.model, sweep.error, sweep.gain
+            # Blocks that are shrunk unequally trade scale for ever, which counts as gain but changes no cell.
+            gain = min(sweep.gain, abs(error - sweep.error)) / max(chance * sweep.error, EXACT)
+            model, error = sweep.model, sweep.error
             rate = min(gain / last_gain, 0.99) if last_gain else 0.99
-            remaining, last_gain = gain / (1 - rate) / max(chance * error, EXACT), gain
+            caution = 1 if sweep.unevenness < 1 else _CAUTION
+            remaining, last_gain = caution * gain * rate / (1 - rate), gain
             imprecise = dtype == np.float32 and (error < _SINGLE_ERROR or sweep.independence < _SINGLE_INDEPENDENCE)
             yield State(model, error, np.inf if imprecise else remaining, sweep.unevenness)
             if imprecise:
@@ -100,21 +104,21 @@ class _Sweep:
             self.priors.append((mode, part, prior))
             jobs += [(Part(slices, part.columns), prior) for slices in problem.batches(part.slices, len(moment))]
 
-        def update(job: tuple[Part, Prior]) -> tuple[float, float]:
+        def update(job: tuple[Part, Prior]) -> float:
             part, prior = job
-            gram, gradient, squares[part.slices] = equations(part.slices)
+            gram, gradient, before = equations(part.slices)
             gradient = gradient[:, part.columns]
             # Solving for the change corrects the rounding errors of earlier sweeps.
             right = gradient - (block[part] - prior.mean) @ prior.ridge
             step = data.solve(gram, part.columns, prior.ridge, right)
             block[part] += step
-            return float(np.vdot(step, right)), float(np.vdot(step, 2 * gradient - right + step @ prior.ridge))
+            fall = np.einsum("ij,ij->i", step, 2 * gradient - right + step @ prior.ridge)
+            squares[part.slices] = np.maximum(before - fall, 1e-6 * before)  # the difference is no more precise
+            return float(np.vdot(step, right))
 
-        gain, fall = np.sum(parallel_map(update, jobs), axis=0) / data.count
-        before = float(squares.sum()) / data.count
-        self.model, self.gain = self.model.with_block(mode, block), self.gain + float(gain)
-        self.error = max(before - float(fall), before * 1e-6)  # the difference is no more precise than that
-        self.unevenness = max(self.unevenness, _unevenness(squares, counts, before))
+        self.gain += sum(parallel_map(update, jobs)) / data.count
+        self.model, self.error = self.model.with_block(mode, block), float(squares.sum()) / data.count
+        self.unevenness = max(self.unevenness, _unevenness(squares, counts, self.error))
 
     def _update_core(self, core: Array, moments: list[Array]) -> None:
         """Conjugate gradients, preconditioned with the normal equations that uniform gaps would give."""

@@ -1,6 +1,7 @@
 """From checked cells to a fitted model in the data's own shape and units."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -9,9 +10,10 @@ from numpy.typing import DTypeLike
 from rankfill.compute.arrays import Array, Shape
 from rankfill.compute.memory import require_memory
 from rankfill.models import Family, Model
+from rankfill.observations.base import Observed
 from rankfill.observations.cells import CellList, Cells, merged_coords
-from rankfill.observations.layout import lay_out
-from rankfill.observations.support import Support, find_support
+from rankfill.observations.layout import lay_out, prefers_grid
+from rankfill.observations.support import Support, find_support, slice_counts
 from rankfill.solvers.alternating import Problem
 from rankfill.solvers.driver import Stop
 from rankfill.solvers.search import Effort, solve
@@ -25,12 +27,15 @@ class Fitted:
     family: Family
     model: Model  # of the data divided by `scale`
     scale: float
-    shape: Shape
-    support: Support  # in the family's shape
+    support: Support
     rmse: float
     stop: Stop
     sweeps: int
     start_rmses: tuple[float, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return self.support.shape
 
     def predict(self, coords: Array) -> Array:
         return self.scale * self.model.predict(merged_coords(coords, self.shape, len(self.model.shape)))
@@ -38,42 +43,62 @@ class Fitted:
     def dense(self, dtype: DTypeLike) -> Array:
         return self.model.dense(self.scale, dtype).reshape(self.shape)
 
-    def supports(self, coords: Array) -> Array:
-        return self.support.covers(tuple(merged_coords(coords, self.shape, len(self.model.shape)).T))
 
-    def supported(self) -> Array:
-        return self.support.covers(np.indices(self.model.shape, sparse=True)).reshape(self.shape)
+class Engine:
+    """Fits any number of families to the same cells, which it lays out once.
 
+    The families share a `shape`, in which leading axes may be merged, and no block is wider than `widest`.
+    """
 
-def fit_cells(
-    cells: Cells, family: Family, strength: float, effort: Effort, seed: int | None, start: Fitted | None = None
-) -> Fitted:
-    parameters = sum(map(prod, zip(family.shape, family.widths, strict=True)))
-    require_memory(16 * parameters, f"The factors of rank {family.rank} for the shape {cells.shape}")
-    packed, kept = _without_empty_slices(cells.merged(family.shape), max(family.widths))
-    small = family.keeping(kept)
-    require_memory(_PARAMETER_BYTES * small.dimension, f"A fit of rank {family.rank} to the shape {cells.shape}")
-    data = lay_out(packed, small)
-    warm = None
-    if start is not None:
-        warm = start.model.take(kept)
-        warm = warm.with_block(0, warm.blocks[0] * (start.scale / data.scale))
-    best, errors = solve(Problem(data, small, strength), effort, np.random.default_rng(seed), warm)
+    def __init__(self, cells: Cells, shape: Shape, widest: int) -> None:
+        self.cells, self.shape, self._widest = cells, shape, widest
+        self._packed, self._kept = _without_empty_slices(cells.merged(shape), widest)
+        self._layout: tuple[bool, Observed] | None = None
 
-    support = find_support(packed, data.slice_counts)
-    counts = [_unpacked(*args, 0) for args in zip(support.counts, kept, family.shape, strict=True)]
-    groups = [_unpacked(*args, -1) for args in zip(support.groups, kept, family.shape, strict=True)]
-    model = best.model
-    for mode, count in enumerate(counts):
-        block = _unpacked(model.blocks[mode], kept[mode], len(count), 0)
-        for part in family.parts(mode):
-            rows, seen = block[part], count[part.slices] > 0
-            if not seen.all():
-                rows[~seen] = rows[seen].mean(axis=0) if seen.any() else 0
-        model = model.with_block(mode, block)
-    rmse, *start_rmses = (data.scale * error**0.5 for error in (best.error, *errors))
-    support = replace(support, counts=counts, groups=groups)
-    return Fitted(family, model, data.scale, cells.shape, support, rmse, best.stop, best.sweeps, tuple(start_rmses))
+    def without(self, coords: Array) -> "Engine":
+        return Engine(self.cells.without(coords), self.shape, self._widest)
+
+    def observed(self, family: Family) -> Observed:
+        grid = prefers_grid(self._packed, family.keeping(self._kept))
+        if self._layout is None or self._layout[0] != grid:
+            self._layout = None  # frees the old one first
+            self._layout = grid, lay_out(self._packed, grid)
+        return self._layout[1]
+
+    @cached_property
+    def support(self) -> Support:
+        support = find_support(
+            self._packed, self._layout[1].slice_counts if self._layout else slice_counts(self._packed)
+        )
+        counts = [_unpacked(*args, 0) for args in zip(support.counts, self._kept, self.shape, strict=True)]
+        groups = [_unpacked(*args, -1) for args in zip(support.groups, self._kept, self.shape, strict=True)]
+        return Support(self.cells.shape, counts, groups, support.group_count)
+
+    def fit(self, family: Family, strength: float, effort: Effort, seed: int, start: Fitted | None = None) -> Fitted:
+        """`start` may be a fit of the same kind at a higher rank."""
+        small, subject = family.keeping(self._kept), f"A fit of rank {family.rank} to the shape {self.cells.shape}"
+        parameters = sum(map(prod, zip(family.shape, family.widths, strict=True)))
+        require_memory(16 * parameters + _PARAMETER_BYTES * small.dimension, subject, "Try a lower rank.")
+        data, warm = self.observed(family), None
+        if start is not None:
+            warm = start.model.take(self._kept)
+            warm = warm if start.family == family else small.trim(warm)
+            warm = warm.with_block(0, warm.blocks[0] * (start.scale / data.scale))
+        best, errors = solve(Problem(data, small, strength), effort, np.random.default_rng(seed), warm)
+        rmse, *start_rmses = (data.scale * error**0.5 for error in (best.error, *errors))
+        model = self._with_empty_slices(best.model, family)
+        return Fitted(family, model, data.scale, self.support, rmse, best.stop, best.sweeps, tuple(start_rmses))
+
+    def _with_empty_slices(self, model: Model, family: Family) -> Model:
+        """The model in its whole shape, in which an empty slice is the mean of the others."""
+        for mode, count in enumerate(self.support.counts):
+            block = _unpacked(model.blocks[mode], self._kept[mode], len(count), 0)
+            for part in family.parts(mode):
+                rows, seen = block[part], count[part.slices] > 0
+                if not seen.all():
+                    rows[~seen] = rows[seen].mean(axis=0) if seen.any() else 0
+            model = model.with_block(mode, block)
+        return model
 
 
 def _without_empty_slices(cells: Cells, spare: int) -> tuple[Cells, list[Array]]:

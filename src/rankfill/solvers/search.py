@@ -11,13 +11,13 @@ from rankfill.solvers.alternating import Problem, sweeps
 from rankfill.solvers.driver import State, Stop, drive
 from rankfill.solvers.spectral import spectral_start
 
-TOLERANCE = 1e-3
+TOLERANCE = 0.1
 MAX_SWEEPS = 3000
 
 _SURPLUS = 4
 _TRIAL_SWEEPS = 96
 _WIDE_SWEEPS = 30
-_TRIAL_TOLERANCE = 0.03
+_TRIAL_TOLERANCE = 1.0
 _MOST_FAILURES = 6
 _TRIAL_WORK = 4e7  # the work of one sweep, in products, at which a single failed start is affordable
 

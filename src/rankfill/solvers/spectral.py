@@ -1,6 +1,6 @@
 """The spectral start: TenIPS, with the changes that make it work on few cells."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -11,9 +11,9 @@ from rankfill.models import Family, Model
 from rankfill.models.tucker import Tucker, TuckerFamily
 from rankfill.observations.base import Observed
 
-_SHORT_MODE = 200  # up to this length, the whole Gram matrix is cheaper than its products
-_KRYLOV_BLOCKS = 4
-_CORE_ROW = 1024
+_KRYLOV_BLOCKS = 3
+_SPARE_VECTORS = 6
+_CORE_ROW = 256
 
 
 def spectral_start(data: Observed, family: Family, dtype: np.dtype[Any], rng: np.random.Generator) -> Model:
@@ -45,13 +45,16 @@ def _leading_basis(data: Observed, mode: int, rank: int, dtype: np.dtype[Any], r
     size = data.shape[mode]
     if rank == size:
         return np.eye(size)
-    gram = data.gram(mode, dtype) if size <= max(_SHORT_MODE, 2 * _KRYLOV_BLOCKS * rank) else None
-    diagonal = data.gram_product(mode, np.zeros((size, 0), dtype))[1] if gram is None else gram.diagonal()
+    if short := size <= max(data.short_mode, (_KRYLOV_BLOCKS + 1) * (rank + _SPARE_VECTORS)):
+        diagonal = (gram := data.gram(mode, dtype)).diagonal()
+    else:
+        probes = rng.standard_normal((size, rank + _SPARE_VECTORS)).astype(dtype)
+        image, diagonal = data.gram_product(mode, probes, diagonal=True)
     # A cell meets itself with probability p but another with p squared, so the diagonal is inflated.
     excess = (1 - data.density) * diagonal[:, None]
     # Heavy slices are noisier, and would take the eigenvectors for themselves.
     spread = np.sqrt(excess + diagonal.mean() + 1e-30)
-    if gram is not None:
+    if short:
         vectors = top_vectors((gram - np.diagflat(excess)) / spread / spread.T, rank)
     else:
 
@@ -59,7 +62,7 @@ def _leading_basis(data: Observed, mode: int, rank: int, dtype: np.dtype[Any], r
             vectors = vectors / spread
             return np.asarray((data.gram_product(mode, vectors.astype(dtype))[0] - excess * vectors) / spread)
 
-        vectors = krylov_vectors(product, rng.standard_normal((size, rank + 6)), _KRYLOV_BLOCKS)[:, :rank]
+        vectors = krylov_vectors(product, (image - excess * probes) / spread, _KRYLOV_BLOCKS)[:, :rank]
     return orthonormal(vectors * spread)[0]
 
 

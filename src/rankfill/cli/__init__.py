@@ -1,0 +1,34 @@
+"""The command line. Commands import the numerical code only when they run, so that help comes at once."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+from cyclopts import App, Parameter
+
+from rankfill import __version__
+from rankfill.cli.complete import complete
+
+app = App(
+    name="rankfill",
+    help="Fill the gaps in matrices and tensors, with no tuning.",
+    version=__version__,
+    help_format="plaintext",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+app.command(complete)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
+            app(arguments)
+    except OSError as error:
+        print(f"Error: {f'{error.filename}: {error.strerror}' if error.filename else error}", file=sys.stderr)
+    except (ValueError, TypeError, MemoryError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+    else:
+        return 0
+    return 1

@@ -1,0 +1,32 @@
+"""Observed cells that are set aside, to measure the error of a fit to the others."""
+
+import numpy as np
+
+from rankfill.compute.arrays import Array
+from rankfill.compute.threads import spans
+from rankfill.observations.cells import TILE, CellList, Cells, joined
+from rankfill.observations.entries import cell_keys
+
+_FOLDS = 8  # each fold holds out one part in this many
+_ENOUGH = 1000  # small data takes further folds until this many cells are scored
+_MOST = 200_000
+
+
+def held_out(cells: Cells, seed: int) -> list[CellList]:
+    """Disjoint random folds, which depend on neither the order of the cells nor their container."""
+    folds = min(-(-_ENOUGH * _FOLDS // cells.count), _FOLDS)
+    share = min(folds / _FOLDS, _MOST / cells.count)
+    pool = joined([piece.select(_draws(piece, seed) < share) for piece in cells.pieces(4 * TILE)])
+    pool = pool.select(np.argsort(_draws(pool, seed)))
+    parts = [pool.select(span) for span in spans(0, pool.count, -(-pool.count // folds))]
+    return [part for part in parts if part.count < cells.count]
+
+
+def _draws(cells: CellList, seed: int) -> Array:
+    """A uniform number in [0, 1) for each cell, from the SplitMix64 hash of its position."""
+    bits = cell_keys(cells.coords, cells.shape).astype(np.uint64) * 0x9E3779B97F4A7C15
+    bits += np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> shift
+        bits *= factor
+    return (bits >> 11) / 2.0**53
