@@ -1,0 +1,142 @@
+"""`rankfill complete`, on files as people save them."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from planted import CASES, hide, relative
+
+from rankfill.cli import main
+
+SITES = ["NA", "007", "Zürich", "St. Ives, Cornwall", "7", "Oslo"]
+TRUTH = {(site, f"2024-01-{day:02}"): 1000.5 * (k + 1) * day for k, site in enumerate(SITES) for day in range(1, 8)}
+ABSENT, BLANK = ("007", "2024-01-03"), ("NA", "2024-01-05")
+COLUMNS = ["--index", "site,day", "--value", "level"]
+
+
+def table(separator=";", number=str, gap=""):
+    rows = [["site", "day", "level", "note"]]
+    rows += [[*key, gap if key == BLANK else number(value), "ok"] for key, value in TRUTH.items() if key != ABSENT]
+    return "".join(separator.join(f'"{c}"' if separator in c else c for c in row) + "\n" for row in rows)
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    def run(text, *options, encoding="utf-8", columns=COLUMNS):
+        (tmp_path / "in.csv").write_bytes(text.encode(encoding))
+        status = main(["complete", str(tmp_path / "in.csv"), "-o", str(tmp_path / "out.csv"), *columns, *options])
+        if status:
+            assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
+            return capsys.readouterr().err
+        return (tmp_path / "out.csv").read_bytes().decode(encoding)
+
+    return run
+
+
+def test_a_long_table_gets_its_gaps_and_absent_rows(run, capsys):
+    given, lines = table().splitlines(), run(table()).splitlines()
+    assert lines[0] == "site;day;level;note;level_filled"
+    assert lines[1:-1] == [line + ";0" if ";;" not in line else "NA;2024-01-05;5002.5;ok;1" for line in given[1:]]
+    assert lines[-1] == "007;2024-01-03;6003.0;;1"
+    assert "matrix of rank 1\nExpected error" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [
+        (table(","), "007,2024-01-03,6003.0,,1\n"),
+        (table("\t"), "007\t2024-01-03\t6003.0\t\t1\n"),
+        (table().replace("\n", "\r\n"), "007;2024-01-03;6003.0;;1\r\n"),
+        (table(number=lambda v: str(v).replace(".", ",")), "007;2024-01-03;6003,0;;1\n"),
+        (table(",", number="{:,.1f}".format), "007,2024-01-03,6003.0,,1\n"),
+        (table(gap="N/A"), "NA;2024-01-05;5002.5;ok;1\n"),
+        ("Levels, by site\n\n" + table().replace("\nOslo", "\n\n;;;\nOslo") + "Source: a gauge\n", "6003.0;;1\nSource"),
+        (table().replace("site;day;level", " Site ;DAY;Level"), "007;2024-01-03;6003.0;;1\n"),
+        (table().replace("Oslo;2024-01-02", "OSLO ;2024-1-2"), "OSLO ;2024-1-2;12006.0;ok;0\n"),
+        (table() + "site;day;level;note\n", "007;2024-01-03;6003.0;;1\n"),
+    ],
+    ids=lambda text: text[-20:],
+)
+def test_other_spellings_give_the_same_fills(run, text, row):
+    out = run(text)
+    assert row in out
+    assert sum(line.endswith((";1", ",1", "\t1")) for line in out.splitlines()) == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_the_encoding_is_kept(run, encoding):
+    assert run(table(), encoding=encoding) == run(table())
+
+
+def test_a_filled_table_passes_through(run):
+    assert run(once := run(table())) == once
+
+
+def test_a_declared_marker_is_a_gap(run):
+    assert "NA;2024-01-05;5002.5;ok;1" in run(table(gap="-999.0"), "--missing", "-999")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("site;day;level\n", "Nothing is observed"),
+        (table().replace("level", "height"), "no column 'level'"),
+        (table(gap="broken"), "Line 6, column 'level': 'broken'"),
+        (table(gap="inf"), "Line 6, column 'level': 'inf'"),
+        (table(gap="-999"), "--missing=-999"),
+        (table() + "NA;2024-01-01;5;\n", "Lines 2 and 43 are both for site 'NA', day '2024-01-01'"),
+        (table() + "oslo;2024-01-01;5;\n", "--exact-labels"),
+        (table() + ";2024-01-09;5;\n", "Line 43 has a value but no 'site'"),
+        (table(",") + "NA,2024-01-09,5,5,ok\n", "Line 43 has 5 fields"),
+        (table() + '"Rome;2024-01-09;5;\n', "Line 43 has a quotation mark"),
+        (table().replace("Oslo;2024-01-02", "Oslo;01/02/2024"), "written in another way"),
+        (table(number=lambda v: f"{int(v):,}"), "'1,000' could be 1000 or 1"),
+        ("site;day;level\n" + "".join(f"{k};{k};1\n" for k in range(8000)), "64,000,000 rows"),
+    ],
+    ids=lambda text: text[-20:],
+)
+def test_a_bad_table_is_explained_and_nothing_is_written(run, text, message):
+    assert message in run(text)
+
+
+def test_the_columns_must_be_named(run):
+    assert "--index" in run(table(), columns=[])
+
+
+def test_npy_files_and_the_safety_of_the_input(tmp_path, capsys):
+    truth, source, target = CASES["cp"].truth(), tmp_path / "in.npy", tmp_path / "out.npy"
+    np.save(source, hide(truth).astype("f4"))
+    assert main(["complete", str(source), "-o", str(target), "--model", "tucker", "--rank", "3,3,3"]) == 0
+    assert np.load(target).dtype == "f4"
+    assert relative(np.load(target), truth) < 1e-5
+    before = source.read_bytes(), target.read_bytes()
+    assert main(["complete", str(source), "-o", str(source)]) == 1
+    assert main(["complete", str(source), "-o", str(target), "--rank", "999"]) == 1
+    assert main(["complete", str(tmp_path / "none.npy"), "-o", str(target)]) == 1
+    assert (source.read_bytes(), target.read_bytes()) == before
+    assert "No such file" in capsys.readouterr().err
+
+
+def test_the_example_is_what_its_script_makes(tmp_path):
+    examples = Path(__file__).parent.parent / "examples"
+    subprocess.run([sys.executable, shutil.copy(examples / "make_sensors.py", tmp_path)], check=True)
+    assert (tmp_path / "sensors.csv").read_text() == (examples / "sensors.csv").read_text()
+    command = [
+        "complete",
+        tmp_path / "sensors.csv",
+        "-o",
+        tmp_path / "out.csv",
+        "--index=room,day,hour",
+        "--value=celsius",
+    ]
+    subprocess.run([sys.executable, "-m", "rankfill", *command], check=True)
+    assert len((tmp_path / "out.csv").read_text().splitlines()) == 1 + 8 * 14 * 24
+
+
+def test_help_loads_no_numerical_library():
+    code = "import sys, rankfill.cli; rankfill.cli.main(['complete', '--help']); sys.exit('numpy' in sys.modules)"
+    assert "--index" in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
