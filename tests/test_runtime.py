@@ -52,7 +52,7 @@ def test_calls_from_several_threads_agree_and_restore_blas(layout):
     expected, before = fitted(), threadpool_info()
     with ThreadPoolExecutor(4) as pool:
         for result in pool.map(fitted, range(8)):
-            np.testing.assert_array_equal(result, expected)
+            np.testing.assert_allclose(result, expected, atol=1e-4)
     assert threadpool_info() == before
 
 

@@ -81,7 +81,9 @@ class Completion:
             lines.append(f"Expected error: {self.expected_error:.4g} (RMSE on held-out cells)")
         else:
             lines.append("Expected error: unknown, as no cell could be held out")
-        others = [f"{_name(c.name, c.rank)}: {e:.4g}" for c, e in self._errors.items() if c.name != self.model]
+        ranked = sorted(self._errors.items(), key=lambda item: -item[1])
+        best_of_kind = {c.name: f"{_name(c.name, c.rank)}: {e:.4g}" for c, e in ranked if c.name != self.model}
+        others = list(reversed(best_of_kind.values()))
         if others:
             lines.append(f"Also tried: {'; '.join(others)}")
         if names := name_slices(self.empty_slices, labels):
@@ -157,7 +159,7 @@ def complete(
         errors: dict[Candidate, float] = {}
         trial = None
         if cells.count < prod(cells.shape):
-            chosen, trial, errors = _select(Contest(engine, seed), ladders, pinned, model is not None, cells.count)
+            chosen, trial, errors = _select(Contest(engine, seed), ladders, pinned, model is not None)
         predictor = chosen.final(engine, seed, trial)
         filling = Filling(cells, predictor, engine.support, opened.dtype)
     if isinstance(predictor, Fitted):
@@ -169,13 +171,13 @@ def complete(
 
 
 def _select(
-    contest: Contest, ladders: list[Ladder], pinned: list[Family] | None, model_given: bool, cells: int
+    contest: Contest, ladders: list[Ladder], pinned: list[Family] | None, model_given: bool
 ) -> tuple[Candidate, Any, dict[Candidate, float]]:
     """The choice, its trial, and the finalists' errors."""
     if not contest.count:
         return LowRank(pinned[0] if pinned else ladders[0].at(1)) if pinned or model_given else Mean(), None, {}
     mean = contest.score(Mean())
-    finalists = [contest.score(LowRank(family)) for family in pinned] if pinned else search(contest, ladders, cells)
+    finalists = [contest.score(LowRank(family)) for family in pinned] if pinned else search(contest, ladders)
     best = choose(finalists if pinned or model_given else [*finalists, mean])
     return best.candidate, best.trials[0], {score.candidate: contest.rmse(score) for score in (*finalists, mean)}
 

@@ -18,7 +18,7 @@ from rankfill.containers import open_data
 from rankfill.models import Rank
 from rankfill.observations.entries import checked_coords
 from rankfill.solvers.driver import Stop
-from rankfill.solvers.engine import Engine, Fitted
+from rankfill.solvers.engine import Engine, Fitted, unknowns
 from rankfill.solvers.search import MAX_SWEEPS, TOLERANCE, Effort
 from rankfill.solvers.shrinkage import STRENGTH
 
@@ -190,11 +190,9 @@ def warn_of_doubts(fitted: Fitted) -> None:
             f"The fit had not settled after {fitted.sweeps} sweeps ({fitted.stop}). Try a lower rank or more sweeps."
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    family, counts = fitted.family, fitted.support.counts
-    unknowns, cells = family.keeping(list(map(np.flatnonzero, counts))).dimension, int(counts[0].sum())
-    if unknowns > cells:
+    if (free := unknowns(fitted.family, fitted.support)) > (cells := fitted.support.observed):
         message = (
-            f"Rank {family.rank} has {unknowns:,} free parameters, but only {cells:,} cells are observed, so the "
+            f"Rank {fitted.family.rank} has {free:,} free parameters, but only {cells:,} cells are observed, so the "
             "data does not determine the fit. Try a lower rank."
         )
         warnings.warn(message, UnderdeterminedWarning, stacklevel=3)

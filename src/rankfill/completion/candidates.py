@@ -1,5 +1,6 @@
 """The ways to fill an array that `complete` chooses among. A new one needs only the `Candidate` protocol."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,7 +16,8 @@ from rankfill.solvers.search import Effort
 from rankfill.solvers.shrinkage import STRENGTH
 
 _TRIAL = Effort(max_sweeps=24, tolerance=1.0, restarts=False)
-_CLOSER_LOOK = Effort(max_sweeps=400, restarts=False)
+_CLOSER_LOOK = Effort(max_sweeps=150, restarts=False)
+_RESCUE = Effort(max_sweeps=450, tolerance=1.0)
 _FINAL = Effort(tolerance=1.0, restarts=False)
 _NEARLY_EXACT = 0.01  # a relative residual at which further sweeps can still change a score many times over
 
@@ -37,8 +39,8 @@ class Candidate(Protocol):
     def parameters(self) -> int:
         """Of two candidates that predict equally well, the one with fewer is chosen."""
 
-    def trial(self, engine: Engine, seed: int, larger: Any) -> Predictor:
-        """A fit that is good enough to be scored, given the trial of a larger candidate of its kind or None."""
+    def trials(self, folds: Sequence[Engine], seed: int, larger: Sequence[Any]) -> Sequence[Predictor]:
+        """Fits that are good enough to be scored. `larger` has those of a larger candidate of its kind, or Nones."""
 
     def final(self, engine: Engine, seed: int, trial: Any) -> Predictor:
         """The fit to all the cells, given a trial on most of them or None."""
@@ -64,18 +66,19 @@ class Mean:
     rank = 0
     parameters = 0
 
-    def trial(self, engine: Engine, seed: int, larger: None) -> Constant:
+    def trials(self, folds: Sequence[Engine], seed: int, larger: Sequence[None]) -> list[Constant]:
+        return [self.final(engine, seed, None) for engine in folds]
+
+    def final(self, engine: Engine, seed: int, trial: Constant | None) -> Constant:
         pieces = [piece for piece in map(_mean_and_weight, engine.cells.pieces(4 * TILE)) if piece[1]]
         means, weights = np.transpose(pieces)
         return Constant(float(means[0] + np.average(means - means[0], weights=weights)), engine.cells.shape)
-
-    def final(self, engine: Engine, seed: int, trial: Constant | None) -> Constant:
-        return self.trial(engine, seed, None)
 
 
 @dataclass(frozen=True)
 class LowRank:
     family: Family
+    strength: float = STRENGTH
 
     @property
     def name(self) -> str:
@@ -90,15 +93,23 @@ class LowRank:
     def parameters(self) -> int:
         return self.family.dimension
 
-    def trial(self, engine: Engine, seed: int, larger: Fitted | None) -> Fitted:
-        fitted = engine.fit(self.family, STRENGTH, _TRIAL, seed, larger)
-        if fitted.stop == Stop.LIMIT and fitted.rmse < _NEARLY_EXACT * fitted.scale:
-            return engine.fit(self.family, STRENGTH, _CLOSER_LOOK, seed, fitted)
-        return fitted
+    def trials(self, folds: Sequence[Engine], seed: int, larger: Sequence[Fitted | None]) -> list[Fitted]:
+        fits = [
+            engine.fit(self.family, self.strength, _TRIAL, seed, s) for engine, s in zip(folds, larger, strict=True)
+        ]
+        for k, (engine, fitted) in enumerate(zip(folds, fits, strict=True)):
+            if fitted.stop == Stop.LIMIT and fitted.rmse < _NEARLY_EXACT * fitted.scale:
+                fits[k] = engine.fit(self.family, self.strength, _CLOSER_LOOK, seed, fitted)
+        # Folds share most of their cells, so one that fits far worse than another is in a local minimum.
+        usual = max(float(np.quantile([fitted.rmse for fitted in fits], 0.25)), _NEARLY_EXACT * fits[0].scale)
+        for k, (engine, fitted) in enumerate(zip(folds, fits, strict=True)):
+            if fitted.rmse > 1.4 * usual:
+                fits[k] = engine.fit(self.family, self.strength, _RESCUE, seed, fitted)
+        return fits
 
     def final(self, engine: Engine, seed: int, trial: Fitted | None) -> Fitted:
         # Starting from the trial, with no restarts, keeps the fit that the held-out cells vouched for.
-        return engine.fit(self.family, STRENGTH, _FINAL, seed, trial)
+        return engine.fit(self.family, self.strength, _FINAL, seed, trial)
 
 
 def _mean_and_weight(cells: CellList) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """Candidates scored on the same held-out cells."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,7 @@ _WORTH = 0.005  # the least share of the squared error that more parameters must
 @dataclass(frozen=True, eq=False)
 class Score:
     candidate: Candidate
-    trials: list[Predictor]  # one for each fold
+    trials: Sequence[Predictor]  # one for each fold
     losses: Array  # each held-out cell's weighted squared error, in the contest's unit
 
     @property
@@ -37,7 +38,7 @@ class Score:
 
 class Contest:
     def __init__(self, engine: Engine, seed: int) -> None:
-        self.seed = seed
+        self.seed, self.support = seed, engine.support
         self.folds: list[tuple[Engine, CellList]] = []
         for test in held_out(engine.cells, seed):
             rest = engine.without(test.coords)
@@ -52,11 +53,10 @@ class Contest:
             self._weights = 1.0 if tests.weights is None else tests.weights / tests.weights.mean(dtype=float)
 
     def score(self, candidate: Candidate, larger: Score | None = None) -> Score:
-        trials, guesses = [], []
+        engines, tests = zip(*self.folds, strict=True)
         with stage(f"Trying {candidate.name} of rank {candidate.rank}"):
-            for fold, (engine, test) in enumerate(self.folds):
-                trials.append(candidate.trial(engine, self.seed, larger.trials[fold] if larger else None))
-                guesses.append(trials[-1].predict(test.coords))
+            trials = candidate.trials(engines, self.seed, larger.trials if larger else [None] * len(engines))
+        guesses = [trial.predict(test.coords) for trial, test in zip(trials, tests, strict=True)]
         errors = np.concatenate(guesses) / self._unit - self._truth / self._unit
         return Score(candidate, trials, self._weights * errors**2)
 

@@ -1,8 +1,8 @@
 """The search for a family's rank: up a ladder while scores improve, then between its rungs, then down by trimming."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,16 @@ from rankfill.completion.candidates import LowRank
 from rankfill.completion.contest import Contest, Score, choose
 from rankfill.compute.arrays import Shape
 from rankfill.models import Family
+from rankfill.observations.support import Support
+from rankfill.solvers.engine import unknowns
+from rankfill.solvers.shrinkage import STRENGTH
 
 MAX_RANK = 100
 WIDEST = 150  # the most columns in a block that a search tries unasked; a sweep costs their square
 
 _PATIENCE = 2  # rungs that may bring no gain
+_FEW_CELLS = 1000
+_HOPELESS = 3  # a ladder ends if it is still behind with this many times the parameters
 
 
 @dataclass(frozen=True)
@@ -26,51 +31,63 @@ class Ladder:
     shape: Shape
     max_rank: int
     options: dict[str, Any] = field(default_factory=dict)
+    strength: float = STRENGTH
 
     def at(self, size: int) -> Family:
         return self.kind.of_size(self.shape, size, **self.options)
 
-    def sizes(self, cells: int) -> Iterator[int]:
-        """1, 2, 3, 4, 6, 8, 11, 15..., for as long as the families grow and `cells` can fix their parameters."""
-        size = 1
-        while True:
-            yield size
-            family, size = self.at(size), min(max(size + 1, round(size * 1.4)), self.max_rank)
-            while self.at(size) != family and not self._allows(self.at(size), cells):
-                size -= 1
-            if self.at(size) == family:
-                return
-
-    def _allows(self, family: Family, cells: int) -> bool:
-        return family.dimension <= cells and max(family.widths) <= max(WIDEST, self.max_rank)
+    def after(self, size: int, support: Support) -> int | None:
+        """1, 2, 3, 4, 6, 8, 11, 15..., for as long as the families grow and the cells can fix their parameters."""
+        for larger in range(min(max(size + 1, round(size * 1.4)), self.max_rank), size, -1):
+            family = self.at(larger)
+            if unknowns(family, support) <= support.observed and max(family.widths) <= max(WIDEST, self.max_rank):
+                return larger if family != self.at(size) else None
+        return None
 
     def is_at_limit(self, family: Family) -> bool:
         return family == self.at(self.max_rank) != self.at(self.max_rank + 1)
 
 
-def search(contest: Contest, ladders: Sequence[Ladder], cells: int) -> list[Score]:
-    """The best score of each ladder. Only the leader's rank is refined, and an exact fit ends the search."""
-    climbs = []
-    for ladder in ladders:
-        climbs.append((ladder, scores := _climb(contest, ladder, cells)))
-        if any(score.is_exact for score in scores.values()):
+@dataclass
+class _Climb:
+    ladder: Ladder
+    size: int | None = 1  # the next to try
+    scores: dict[int, Score] = field(default_factory=dict)
+    idle: int = 0
+
+    @property
+    def chosen(self) -> Score:
+        return choose(list(self.scores.values()))
+
+    def step(self, size: int, contest: Contest) -> Score:
+        score = contest.score(LowRank(self.ladder.at(size), self.ladder.strength))
+        self.idle = 0 if not self.scores or score.beats(self.chosen) else self.idle + 1
+        self.scores[size] = score
+        self.size = None if self.idle == _PATIENCE else self.ladder.after(size, contest.support)
+        return score
+
+
+def search(contest: Contest, ladders: Sequence[Ladder]) -> list[Score]:
+    """The best score of each ladder. They are climbed together, the fewest parameters first."""
+    climbs = [_Climb(ladder) for ladder in ladders]
+    # With only a few cells in each slice, full shrinkage can hide a weak component even in exact data.
+    if contest.support.observed < _FEW_CELLS:
+        climbs += [_Climb(replace(ladder, strength=STRENGTH / 10)) for ladder in ladders[:1]]
+    while steps := [(c.ladder.at(c.size).dimension, k, c.size) for k, c in enumerate(climbs) if c.size]:
+        _, k, size = min(steps)
+        if (score := climbs[k].step(size, contest)).is_exact:
             break
-    finalists = [choose(list(scores.values())) for _, scores in climbs]
-    leader = finalists.index(choose(finalists))
-    ladder, scores = climbs[leader]
-    finalists[leader] = _trim(contest, ladder, _bisect(contest, ladder, scores))
+        for ended in (climb.chosen for climb in climbs if climb.size is None):
+            if ended.beats(score) and score.candidate.parameters > _HOPELESS * ended.candidate.parameters:
+                climbs[k].size = None
+    climbs = [climb for climb in climbs if climb.scores]
+    finalists = [climb.chosen for climb in climbs]
+    # Refining a rank saves parameters more than error, so it can only help those that the best does not beat.
+    best = min(finalists, key=lambda score: score.loss)
+    for k, climb in enumerate(climbs):
+        if not best.beats(finalists[k]):
+            finalists[k] = _trim(contest, climb.ladder, _bisect(contest, climb.ladder, climb.scores))
     return finalists
-
-
-def _climb(contest: Contest, ladder: Ladder, cells: int) -> dict[int, Score]:
-    scores: dict[int, Score] = {}
-    best, idle = None, 0
-    for size in ladder.sizes(cells):
-        score = scores[size] = contest.score(LowRank(ladder.at(size)))
-        best, idle = (score, 0) if best is None or score.beats(best) else (best, idle + 1)
-        if score.is_exact or idle == _PATIENCE:
-            break
-    return scores
 
 
 def _bisect(contest: Contest, ladder: Ladder, scores: dict[int, Score]) -> Score:
@@ -85,7 +102,7 @@ def _bisect(contest: Contest, ladder: Ladder, scores: dict[int, Score]) -> Score
         if not gaps:
             return chosen
         middle = (size + gaps[0]) // 2
-        scores[middle] = contest.score(LowRank(ladder.at(middle)), scores[max(size, gaps[0])])
+        scores[middle] = contest.score(LowRank(ladder.at(middle), ladder.strength), scores[max(size, gaps[0])])
 
 
 def _trim(contest: Contest, ladder: Ladder, chosen: Score) -> Score:
@@ -98,7 +115,7 @@ def _trim(contest: Contest, ladder: Ladder, chosen: Score) -> Score:
             with suppress(ValueError):  # not every tuple is a possible rank
                 family = ladder.kind.checked(ladder.shape, lower, **ladder.options)
             if family is not None:
-                scores.append(contest.score(LowRank(family), chosen))
+                scores.append(contest.score(LowRank(family, ladder.strength), chosen))
             if family is not None and choose(scores) is scores[-1]:
                 rank, chosen = lower, scores[-1]
             else:

@@ -19,34 +19,39 @@ Result = TypeVar("Result")
 
 
 class _BlasHold:
-    """Holds BLAS to one thread while any call runs. The setting is the process's, so calls share one hold."""
+    """Holds BLAS to one thread. The setting is the process's, so of concurrent calls only the first takes it.
+
+    That call also gives it back, since threadpoolctl ignores any thread but the one that set the limit.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.calls = 0
         self.threads = 1
         self.limit: Any = None
 
-    def __enter__(self) -> int:
+    @contextmanager
+    def held(self) -> Iterator[int]:
         with self.lock:
-            if self.calls == 0:
+            if first := self.limit is None:
                 # Following BLAS's limit honours CPU affinity, OMP_NUM_THREADS, threadpoolctl and joblib.
                 self.threads = min((blas["num_threads"] for blas in _blas().info()), default=os.cpu_count() or 1)
                 self.limit = _blas().limit(limits=1)
-            self.calls += 1
-            return self.threads
+        try:
+            yield self.threads
+        finally:
+            if first:
+                with self.lock:
+                    self.release()
 
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.calls -= 1
-            if self.calls == 0:
-                self.limit.restore_original_limits()
+    def release(self) -> None:
+        if self.limit is not None:
+            self.limit.restore_original_limits()
+        self.limit = None
 
     def reset(self) -> None:
         """The calls that ran at a fork do not go on in the child."""
-        if self.calls:
-            self.limit.restore_original_limits()
-        self.lock, self.calls = threading.Lock(), 0
+        self.lock = threading.Lock()
+        self.release()
 
 
 class _Caller(threading.local):
@@ -71,7 +76,7 @@ def all_cores() -> Iterator[None]:
     if _caller.pool is not None:
         yield
         return
-    with _hold as threads, ThreadPoolExecutor(threads, "rankfill") as pool:
+    with _hold.held() as threads, ThreadPoolExecutor(threads, "rankfill") as pool:
         _caller.pool, _caller.helpers = pool, threads - 1
         try:
             yield

@@ -30,10 +30,9 @@ def open_data(data: Any, weights: Any = None) -> Opened:
     if isinstance(data, Entries):
         opened = Opened(_listed(data, weights))
     elif isinstance(data, np.ma.MaskedArray):
-        fill_value = data.fill_value
         opened = Opened(
             _gridded(data.data, np.ma.getmaskarray(data), weights),
-            lambda filled: np.ma.MaskedArray(filled, np.isnan(filled), fill_value=fill_value),
+            lambda filled: np.ma.MaskedArray(filled, np.isnan(filled)),
         )
     else:
         opened = Opened(_gridded(data, None, weights))

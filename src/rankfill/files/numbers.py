@@ -78,9 +78,9 @@ def _undeclared_marker(values: Array) -> int | None:
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if len(distinct) > 10:
         for end, rest in ((0, distinct[1:]), (-1, distinct[:-1])):
-            gap = np.abs(rest - distinct[end]).min()
-            nines = _NINES.fullmatch(f"{distinct[end]:.15g}") and gap > np.ptp(rest)
-            negative = distinct[end] <= -1 and rest[0] >= 0 and gap > 5 * np.median(np.diff(rest))
-            if nines or (negative and (counts[end] > 2 or _NINES.fullmatch(f"{distinct[end]:.15g}"))):
+            gap, step = np.abs(rest - distinct[end]).min(), np.median(np.diff(rest))
+            nines = _NINES.fullmatch(f"{distinct[end]:.15g}")
+            negative = distinct[end] <= -1 and rest[0] >= 0
+            if (nines and (negative or gap > np.ptp(rest))) or (negative and counts[end] > 2 and gap > 5 * step):
                 return int(np.argmax(values == distinct[end]))
     return None

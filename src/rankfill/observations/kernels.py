@@ -133,7 +133,7 @@ def gram_product(
             for column in range(1, index.shape[1]):
                 for cell in range(first + one, after):
                     if index[cell, column] != index[first, column]:
-                        after = cell
+                        after = np.uintp(cell)
                         break
             for cell in range(first, after):
                 amounts[cell - first] = values[cell] * unit * (weights[cell] if len(weights) else 1.0)

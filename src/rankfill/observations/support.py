@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -23,6 +24,14 @@ class Support:
     @property
     def empty(self) -> list[Array]:
         return [np.flatnonzero(counts == 0) for counts in self.counts]
+
+    @cached_property
+    def used(self) -> list[Array]:
+        return list(map(np.flatnonzero, self.counts))
+
+    @property
+    def observed(self) -> int:
+        return int(self.counts[0].sum())
 
     @property
     def is_whole(self) -> bool:

@@ -18,7 +18,8 @@ from rankfill.solvers.shrinkage import Prior, learn_prior
 _CYCLE = 6  # sweeps between extrapolations
 _BATCH_ITEMS = 1 << 18  # Gram items that one batch of slices may hold
 _CORE_STEPS = 3
-_CAUTION = 30  # until the residuals look like noise, a slower phase may follow a quick one
+_CAUTION = 30
+_MANY_CELLS = 100_000
 _SINGLE_CELLS = 20_000  # from this many cells, float32 saves time
 _SINGLE_ERROR = 1e-9  # below this error, or the independence after it, float32 is not precise enough
 _SINGLE_INDEPENDENCE = 1e-3
@@ -47,7 +48,9 @@ def sweeps(problem: Problem, start: State) -> Iterator[State]:
     """Endless sweeps over the blocks, and then the core."""
     data, model, error, dtype = problem.data, start.model, start.error, problem.dtype
     chance = min(problem.family.dimension / data.count, 1) / problem.freedom
-    last_gain = None
+    if data.count < _MANY_CELLS:  # a guess that is too high can shrink short slices beyond recovery
+        error = min(error, _squared_error(problem, model.astype(dtype)))
+    last_gain, jumped = None, False
     while True:
         if error < _SINGLE_ERROR:
             dtype = np.dtype(float)
@@ -58,8 +61,9 @@ def sweeps(problem: Problem, start: State) -> Iterator[State]:
             gain = min(sweep.gain, abs(error - sweep.error)) / max(chance * sweep.error, EXACT)
             model, error = sweep.model, sweep.error
             rate = min(gain / last_gain, 0.99) if last_gain else 0.99
-            caution = 1 if sweep.unevenness < 1 else _CAUTION
-            remaining, last_gain = caution * gain * rate / (1 - rate), gain
+            # A quick fall may be followed by a slow one, unless many residuals show that only noise is left.
+            trusted = sweep.unevenness < 1 and data.count >= _MANY_CELLS and not jumped
+            remaining, last_gain = gain * (rate if trusted else _CAUTION) / (1 - rate), gain
             imprecise = dtype == np.float32 and (error < _SINGLE_ERROR or sweep.independence < _SINGLE_INDEPENDENCE)
             yield State(model, error, np.inf if imprecise else remaining, sweep.unevenness)
             if imprecise:
@@ -69,7 +73,7 @@ def sweeps(problem: Problem, start: State) -> Iterator[State]:
         else:
             jump = _extrapolate(history)
             if _squared_error(problem, jump) + sweep.penalty(jump) < error + sweep.penalty(model):
-                model = jump
+                model, jumped = jump, True
 
 
 class _Sweep:

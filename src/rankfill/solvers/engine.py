@@ -15,7 +15,7 @@ from rankfill.observations.cells import CellList, Cells, merged_coords
 from rankfill.observations.layout import lay_out, prefers_grid
 from rankfill.observations.support import Support, find_support, slice_counts
 from rankfill.solvers.alternating import Problem
-from rankfill.solvers.driver import Stop
+from rankfill.solvers.driver import State, Stop
 from rankfill.solvers.search import Effort, solve
 
 _LONG_AXIS = 2048
@@ -81,9 +81,10 @@ class Engine:
         require_memory(16 * parameters + _PARAMETER_BYTES * small.dimension, subject, "Try a lower rank.")
         data, warm = self.observed(family), None
         if start is not None:
-            warm = start.model.take(self._kept)
-            warm = warm if start.family == family else small.trim(warm)
-            warm = warm.with_block(0, warm.blocks[0] * (start.scale / data.scale))
+            model = start.model.take(self._kept)
+            model = model if start.family == family else small.trim(model)
+            model = model.with_block(0, model.blocks[0] * (start.scale / data.scale))
+            warm = State(model, min((start.rmse / data.scale) ** 2, 1))
         best, errors = solve(Problem(data, small, strength), effort, np.random.default_rng(seed), warm)
         rmse, *start_rmses = (data.scale * error**0.5 for error in (best.error, *errors))
         model = self._with_empty_slices(best.model, family)
@@ -99,6 +100,11 @@ class Engine:
                     rows[~seen] = rows[seen].mean(axis=0) if seen.any() else 0
             model = model.with_block(mode, block)
         return model
+
+
+def unknowns(family: Family, support: Support) -> int:
+    """The free parameters of the slices that have cells."""
+    return family.keeping(support.used).dimension
 
 
 def _without_empty_slices(cells: Cells, spare: int) -> tuple[Cells, list[Array]]:

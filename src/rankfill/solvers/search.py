@@ -34,7 +34,7 @@ class Solution(NamedTuple):
     start_errors: list[float]
 
 
-def solve(problem: Problem, effort: Effort, rng: np.random.Generator, start: Model | None = None) -> Solution:
+def solve(problem: Problem, effort: Effort, rng: np.random.Generator, start: State | None = None) -> Solution:
     data, family = problem.data, problem.family
     if data.is_zero:
         model = family.random(rng).canonical()
@@ -48,8 +48,8 @@ def solve(problem: Problem, effort: Effort, rng: np.random.Generator, start: Mod
         left -= state.sweeps
         return state
 
-    start = start or spectral_start(data, family, problem.dtype, rng)
-    best = descend(problem, State(start), _TRIAL_SWEEPS, effort.tolerance)
+    start = start or State(spectral_start(data, family, problem.dtype, rng))
+    best = descend(problem, start, _TRIAL_SWEEPS, effort.tolerance)
     errors, failures, finished = [best.error], 0, best.stop != Stop.LIMIT
     patience = _patience(problem) if effort.restarts else 0
     for attempt in count():

@@ -38,7 +38,10 @@ def learn_prior(rows: Array, moment: Array, noise: float, strength: float, cells
     white = (rows - mean) @ root.astype(rows.dtype)
     invented = max(0, 2 * width - count)  # too few rows cannot fix a covariance, so isotropic ones are added
     covariance = (white.T @ white).astype(float) / (count + invented)
-    floor = noise * count / max(cells, 1) * (1 if order == 2 else _TENSOR_ROOM) + invented / (count + invented) / width
+    floor = (
+        noise * count / max(cells, 1) * (max(strength, 1) if order == 2 else _TENSOR_ROOM)
+        + invented / (count + invented) / width
+    )
     covariance += np.diag(floor + 1e-6 * covariance.diagonal())
     ridge = max(strength, 1e-6) * noise * root @ np.linalg.solve(covariance, root.T)
     return Prior(mean, ridge.astype(rows.dtype), float((root.diagonal() ** 2 / spread).min()))
