@@ -40,23 +40,24 @@ def test_a_long_table_gets_its_gaps_and_absent_rows(run, capsys):
     given, lines = table().splitlines(), run(table()).splitlines()
     assert lines[0] == "site;day;level;note;level_filled"
     assert lines[1:-1] == [line + ";0" if ";;" not in line else "NA;2024-01-05;5002.5;ok;1" for line in given[1:]]
-    assert lines[-1] == "007;2024-01-03;6003.0;;1"
+    assert lines[-1] == "007;2024-01-03;6003;;1"
     assert "matrix of rank 1\nExpected error" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("text", "row"),
     [
-        (table(","), "007,2024-01-03,6003.0,,1\n"),
-        (table("\t"), "007\t2024-01-03\t6003.0\t\t1\n"),
-        (table().replace("\n", "\r\n"), "007;2024-01-03;6003.0;;1\r\n"),
-        (table(number=lambda v: str(v).replace(".", ",")), "007;2024-01-03;6003,0;;1\n"),
-        (table(",", number="{:,.1f}".format), "007,2024-01-03,6003.0,,1\n"),
+        (table(","), "007,2024-01-03,6003,,1\n"),
+        (table("\t"), "007\t2024-01-03\t6003\t\t1\n"),
+        (table().replace("\n", "\r\n"), "007;2024-01-03;6003;;1\r\n"),
+        (table(number=lambda v: str(v).replace(".", ",")), "NA;2024-01-05;5002,5;ok;1\n"),
+        (table(",", number="{:,.1f}".format), "007,2024-01-03,6003,,1\n"),
         (table(gap="N/A"), "NA;2024-01-05;5002.5;ok;1\n"),
-        ("Levels, by site\n\n" + table().replace("\nOslo", "\n\n;;;\nOslo") + "Source: a gauge\n", "6003.0;;1\nSource"),
-        (table().replace("site;day;level", " Site ;DAY;Level"), "007;2024-01-03;6003.0;;1\n"),
+        ("Levels, by site\n\n" + table().replace("\nOslo", "\n\n;;;\nOslo") + "Source: a gauge\n", "6003;;1\nSource"),
+        (table().replace("site;day;level", " Site ;DAY;Level"), "007;2024-01-03;6003;;1\n"),
         (table().replace("Oslo;2024-01-02", "OSLO ;2024-1-2"), "OSLO ;2024-1-2;12006.0;ok;0\n"),
-        (table() + "site;day;level;note\n", "007;2024-01-03;6003.0;;1\n"),
+        (table().replace("note\n", "note\n;;mm;\n"), "\n;;mm;\n"),
+        (table() + "site;day;level;note\n", "007;2024-01-03;6003;;1\n"),
     ],
     ids=lambda text: text[-20:],
 )

@@ -37,7 +37,7 @@ def merge_spellings(axis: Axis, place: Callable[[int], str]) -> tuple[Axis, tupl
 
 
 def _plain(label: str) -> str:
-    label = " ".join(unicodedata.normalize("NFC", label).casefold().split())
+    label = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
     if _DATE.match(label):
         return re.sub(r"(?<![\d.])0(?=\d)|(?<=^\d\d\.)0|[ t]0?0:00(:00)?$", "", label)
     return re.sub(r"^(-?\d+)\.0+$", r"\1", label)

@@ -1,7 +1,8 @@
 """Long tables: a row for each cell, with a column of labels for each axis and one of values."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import repeat
 from math import prod
 from pathlib import Path
 from typing import BinaryIO
@@ -31,10 +32,10 @@ class LongFile:
         texts = self._texts(self._value)
         values, self._decimal = read_numbers(texts, self._place(self._value), table.separator, decimal, missing)
         axes = [number_labels(self._texts(column)) for column in self._index]
-        if repeat := _first_repeat(axes):
-            first, second = (table.lines[self._records[k]] for k in repeat)
+        if twice := _first_repeat(axes):
+            first, second = (table.lines[self._records[k]] for k in twice)
             cell = ", ".join(
-                f"{name} {axis.names[axis.codes[repeat[0]]]!r}" for name, axis in zip(index, axes, strict=True)
+                f"{name} {axis.names[axis.codes[twice[0]]]!r}" for name, axis in zip(index, axes, strict=True)
             )
             raise ValueError(
                 f"Lines {first} and {second} are both for {cell}. Keep one of them, or add the column that tells "
@@ -52,7 +53,7 @@ class LongFile:
         self.data = Entries(np.column_stack([axis.codes for axis in axes]), values, shape)
 
     def _find_records(self) -> list[int]:
-        """The rows that stand for cells. Empty rows, notes and repeats of the header only pass through."""
+        """The rows that stand for cells. Empty rows, notes, units and repeats of the header only pass through."""
         table, records = self._table, []
         width, columns = len(table.header), [*self._index, self._value]
         for number, row in enumerate(table.rows):
@@ -65,7 +66,7 @@ class LongFile:
                 row += [""] * (width - len(row))
             for column in self._index:
                 if not row[column].strip():
-                    if row[self._value].strip() and "".join(row[1:]).strip():
+                    if any(map(str.isdigit, row[self._value])) and "".join(row[1:]).strip():
                         raise ValueError(
                             f"Line {table.lines[number]} has a value but no {table.header[column].strip()!r}. "
                             "Write the label in, or remove the line."
@@ -91,11 +92,11 @@ class LongFile:
             merged, example = merge_spellings(axes[k], self._place(column))
             if example:
                 axes = [*axes[:k], merged, *axes[k + 1 :]]
-                if repeat := _first_repeat(axes):
-                    first, second = (self._table.rows[self._records[at]][column] for at in repeat)
+                if twice := _first_repeat(axes):
+                    first, second = (self._table.rows[self._records[at]][column] for at in twice)
                     raise ValueError(
-                        f"{self._place(column)(repeat[1])}: {second!r} and {first!r} on line "
-                        f"{self._table.lines[self._records[repeat[0]]]} name the same cell. Keep one of the lines or, "
+                        f"{self._place(column)(twice[1])}: {second!r} and {first!r} on line "
+                        f"{self._table.lines[self._records[twice[0]]]} name the same cell. Keep one of the lines or, "
                         "if the labels differ on purpose, pass --exact-labels."
                     )
                 self.notes.append("Read {!r} as {!r}, and so on; --exact-labels keeps them apart".format(*example))
@@ -104,7 +105,7 @@ class LongFile:
     def write(self, filled: Array, file: BinaryIO) -> None:
         self._table.write(self._rows(filled), file)
 
-    def _rows(self, filled: Array) -> Iterator[list[str]]:
+    def _rows(self, filled: Array) -> Iterator[Sequence[str]]:
         """The file's rows with their gaps filled, and the absent ones after the last of them."""
         table, known = self._table, tuple(self.data.coords.T)
         mark = f"{table.header[self._value].strip()}_filled"
@@ -120,20 +121,19 @@ class LongFile:
             if number in cells:
                 row = row[:width] + ["0"] * len(added)
                 if (fill := cells[number]) == fill:
-                    row[self._value], row[marks] = spell(fill), "1"
+                    row[self._value], row[marks] = spell([fill])[0], "1"
             yield row if any(row) else []
 
         absent = ~np.isnan(filled)
         absent[known] = False
-        places, names = np.flatnonzero(absent), list(self.labels.values())
+        places, names = np.flatnonzero(absent), [np.array(names, object) for names in self.labels.values()]
         for span in spans(0, len(places), 1 << 16):
             coords = np.unravel_index(places[span], filled.shape)
-            for fill, *codes in zip(filled[coords].tolist(), *(at.tolist() for at in coords), strict=True):
-                row = [""] * (width + len(added))
-                row[self._value], row[marks] = spell(fill), "1"
-                for column, axis_names, code in zip(self._index, names, codes, strict=True):
-                    row[column] = axis_names[code]
-                yield row
+            columns: list[Iterable[str]] = [repeat("")] * (width + len(added))
+            columns[self._value], columns[marks] = spell(filled[coords].tolist()), repeat("1")
+            for column, axis_names, at in zip(self._index, names, coords, strict=True):
+                columns[column] = axis_names[at].tolist()
+            yield from zip(*columns, strict=False)
         yield from (row if any(row) else [] for row in table.rows[end:])
 
 
@@ -147,5 +147,5 @@ def _digits(values: Array) -> int:
     return min(10 + int(np.log10(max(size / spread, 1))), 17) if spread else 17
 
 
-def _spell(decimal: str, digits: int, value: float) -> str:
-    return repr(float(f"{value:.{digits}g}")).replace(".", decimal)
+def _spell(decimal: str, digits: int, values: list[float]) -> list[str]:
+    return (f"%.{digits}g " * len(values) % tuple(values)).replace(".", decimal).split()

@@ -12,7 +12,9 @@ from rankfill.compute.arrays import Array, Shape, column_signs, orthonormal, unf
 from rankfill.models.base import Design, Family, Model, following, whole_numbers
 from rankfill.models.tucker import Tucker
 
-_CORE_SWEEPS = 12
+_CORE_STARTS = 4  # one start in ten confuses two components
+_SMALL_RANK = 32
+_CORE_SWEEPS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,19 +133,25 @@ def _decompose(core: Array, rank: int, rng: np.random.Generator) -> CP:
     """A CP model of a small array with no gaps."""
     if core.ndim == 2:
         return CP((core @ np.eye(core.shape[1], rank), np.eye(core.shape[1], rank)))
-    model = CP(tuple(rng.standard_normal((size, rank)) for size in core.shape))
-    first, second = np.argsort(core.shape, kind="stable")[-2:]
-    if core.shape[first] == rank:
-        model = _jennrich(core, int(first), int(second), model, rng)
-    unfolded = [unfold(core, mode) for mode in range(core.ndim)]
-    grams = [block.T @ block for block in model.blocks]
-    for _ in range(_CORE_SWEEPS):
-        for mode in np.argsort(core.shape, kind="stable").tolist():
+    unfolded, modes = [unfold(core, mode) for mode in range(core.ndim)], np.argsort(core.shape, kind="stable").tolist()
+
+    def improved(model: CP, sweeps: int) -> tuple[float, CP]:
+        """The squared norm that the model explains after some sweeps, and the model."""
+        grams = [block.T @ block for block in model.blocks]
+        for mode in modes * sweeps:
             gram = model.design_moment(mode, grams)
             gram = gram + (1e-3 * gram.trace() / rank + 1e-30) * np.eye(rank)  # keeps components from diverging
-            block = np.linalg.solve(gram, model.grid_design(mode) @ unfolded[mode].T).T
+            right = model.grid_design(mode) @ unfolded[mode].T
+            block = np.linalg.solve(gram, right).T
             model, grams[mode] = model.with_block(mode, block), block.T @ block
-    return model
+        return float(np.vdot(block, right.T)), model
+
+    def start() -> CP:
+        model = CP(tuple(rng.standard_normal((size, rank)) for size in core.shape))
+        return _jennrich(core, modes[-2], modes[-1], model, rng) if core.shape[modes[-2]] == rank else model
+
+    starts = [improved(start(), 2) for _ in range(_CORE_STARTS if rank <= _SMALL_RANK else 1)]
+    return improved(max(starts, key=lambda found: found[0])[1], _CORE_SWEEPS)[1]
 
 
 def _jennrich(core: Array, first: int, second: int, model: CP, rng: np.random.Generator) -> CP:

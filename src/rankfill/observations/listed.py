@@ -17,7 +17,7 @@ from rankfill.observations import kernels
 from rankfill.observations.base import Equations, Observed, SliceSums, Totals, diagonal_boost
 from rankfill.observations.cells import CellList
 
-_SHARD_ITEMS = 1 << 19  # design items in one shard
+_SHARD_ITEMS = 1 << 19  # the most design items in one shard
 _SORT_CELLS = 1 << 15  # the fewest cells that are worth a thread
 _GRAM_SHARDS = 16
 _NO_WEIGHTS = np.zeros(0, np.float32)
@@ -87,6 +87,7 @@ class Listed(Observed):
 
         for_each(survey, spans(0, len(values), 1 << 16), totals.add)
         super().__init__(shape, totals, [np.diff(self.sorted[mode].starts) for mode in range(order)])
+        self._shard_items = min(_SHARD_ITEMS, max(self.count * order // 2, _SHARD_ITEMS // 4))
         for cells in self.sorted.values():
             cells.weights[...] /= self.weight_scale
 
@@ -117,7 +118,7 @@ class Listed(Observed):
 
         totals = zeros(count)
         # The kernel looks up plain rows itself, so their shards need no memory, and can be longer.
-        longest = _SHARD_ITEMS * (4 if isinstance(design, Lookup) else 1) // block.shape[1]
+        longest = self._shard_items * (4 if isinstance(design, Lookup) else 1) // block.shape[1]
         for_each(shard_sums, spans(int(cells.starts[slices.start]), int(cells.starts[slices.stop]), longest), add)
         return Equations(totals.gram, totals.gradient[:, :width], totals.squares)
 

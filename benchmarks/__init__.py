@@ -1,0 +1,1 @@
+"""Run ``python -m benchmarks`` from the project's root."""
