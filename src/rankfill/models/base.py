@@ -41,6 +41,11 @@ def following(mode: int, order: int) -> list[int]:
     return [(mode + step) % order for step in range(1, order)]
 
 
+def index_type(shape: Shape) -> type[np.integer[Any]]:
+    """The type of the coordinates that the kernels read."""
+    return np.uint16 if max(shape) <= 1 << 16 else np.int32
+
+
 @dataclass(frozen=True, eq=False)
 class Model(ABC):
     blocks: tuple[Array, ...]
@@ -115,7 +120,7 @@ class Model(ABC):
         values = np.empty(len(coords))
 
         def fill(cells: slice) -> None:
-            rows = design(coords[cells, 1:].astype(np.int32, order="C"))[:, : block.shape[1]]
+            rows = design(coords[cells, 1:].astype(index_type(self.shape), order="C"))[:, : block.shape[1]]
             values[cells] = np.einsum("ij,ij->i", rows, block.take(coords[cells, 0], axis=0))
 
         parallel_map(fill, spans(0, len(coords), _TILE // max(block.shape[1], 16)))

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from rankfill.compute.arrays import Array, unfold
+from rankfill.compute.arrays import Array, Shape, unfold
 from rankfill.compute.simd import empty_rows, padded
 from rankfill.compute.threads import for_each, parallel_map, spans, thread_count
 from rankfill.models import Model
-from rankfill.models.base import Design, following
+from rankfill.models.base import Design, following, index_type
 from rankfill.models.rows import Lookup, Tables, kronecker_lookup
 from rankfill.observations import kernels
 from rankfill.observations.base import Equations, Observed, SliceSums, Totals, diagonal_boost
@@ -39,7 +39,7 @@ class Sorted:
         starts[0], starts[-1] = 0, cells.stop - cells.start
         return first, type(self)(starts, self.index[cells], self.values[cells], self.weights[cells])
 
-    def by_next_mode(self, size: int, columns: int) -> Self:
+    def by_next_mode(self, size: int, shape: Shape) -> Self:
         """A stable counting sort on the first column of `index`."""
         count = len(self.values)
         pieces = spans(0, count, max(-(-count // thread_count()), _SORT_CELLS, size))
@@ -47,7 +47,7 @@ class Sorted:
         parallel_map(lambda k: kernels.count_keys(self.index[pieces[k]], counts[k]), range(len(pieces)))
         starts = np.concatenate([[0], counts.sum(axis=0).cumsum()])
         places = counts.cumsum(axis=0) - counts + starts[:-1]
-        new = np.empty((count, columns), np.int32), np.empty(count), np.empty(len(self.weights), np.float32)
+        new = np.empty((count, len(shape) - 1), index_type(shape)), np.empty(count), np.empty_like(self.weights)
 
         def scatter(k: int) -> None:
             first, part = self.shard(pieces[k])
@@ -75,7 +75,7 @@ class Listed(Observed):
         # cells of a fibre are neighbours, and the order in which cells came leaves no trace.
         self.sorted: dict[int, Sorted] = {}
         for step in range(2 * order - 1):
-            cells = cells.by_next_mode(shape[step % order], order - 1)
+            cells = cells.by_next_mode(shape[step % order], shape)
             if step >= order - 1:
                 self.sorted[step % order] = cells
         totals = Totals()
