@@ -62,7 +62,7 @@ def test_gram_matrices_and_projections_match_brute_force(grid, shape, seed):
     for mode, basis in enumerate(bases):
         flat = unfolded(values * weights, mode)
         product, diagonal = data.gram_product(mode, basis, diagonal=True)
-        np.testing.assert_allclose(data.gram(mode, np.dtype(float)), flat @ flat.T, atol=1e-4)
+        np.testing.assert_allclose(data.grams(range(len(shape)), np.dtype(float))[mode], flat @ flat.T, atol=1e-4)
         np.testing.assert_allclose(product, flat @ flat.T @ basis, atol=1e-3)
         np.testing.assert_allclose(diagonal, (flat**2).sum(axis=1), atol=1e-4)
         model = np.tensordot(model, basis, (0, 1))

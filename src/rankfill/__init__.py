@@ -4,17 +4,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rankfill import baselines, theory
     from rankfill.api.complete import Completion, complete
+    from rankfill.api.decomposition import Decomposition
     from rankfill.api.fit import Fit, fit
     from rankfill.api.notices import ConvergenceWarning, UnderdeterminedWarning
+    from rankfill.api.propensity import Propensity, estimate_propensity
+    from rankfill.api.tenips import tenips
     from rankfill.observations.entries import Entries
 
-__all__ = ["Completion", "ConvergenceWarning", "Entries", "Fit", "UnderdeterminedWarning", "complete", "fit"]
+__all__ = [
+    "Completion",
+    "ConvergenceWarning",
+    "Decomposition",
+    "Entries",
+    "Fit",
+    "Propensity",
+    "UnderdeterminedWarning",
+    "baselines",
+    "complete",
+    "estimate_propensity",
+    "fit",
+    "tenips",
+    "theory",
+]
 __version__ = "0.1.0"
 
 # Names load at their first use, so that the command line's help waits for no numerical library.
 _HOMES = {
     "api.complete": ("Completion", "complete"),
+    "api.decomposition": ("Decomposition",),
+    "api.propensity": ("Propensity", "estimate_propensity"),
+    "api.tenips": ("tenips",),
     "api.fit": ("Fit", "fit"),
     "api.notices": ("ConvergenceWarning", "UnderdeterminedWarning"),
     "observations.entries": ("Entries",),
@@ -23,6 +44,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in ("baselines", "theory"):
+            return import_module(f"rankfill.{name}")
         for module, names in _HOMES.items():
             if name in names:
                 return getattr(import_module(f"rankfill.{module}"), name)

@@ -2,35 +2,31 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from rankfill.api.arguments import checked_seed, family_type, model_options, positive_integer, require_room_to_fill
+from rankfill.api.arguments import checked_seed, family_type, model_options, positive_integer
+from rankfill.api.decomposition import Decomposition
 from rankfill.api.notices import ConvergenceWarning, UnderdeterminedWarning, name_slices
-from rankfill.compute.arrays import Array, Shape
+from rankfill.api.propensity import open_propensity
+from rankfill.compute.arrays import Array
 from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores
 from rankfill.containers import open_data
-from rankfill.models import Rank
-from rankfill.observations.entries import checked_coords
+from rankfill.propensity.chances import weighted
 from rankfill.solvers.driver import Stop
 from rankfill.solvers.engine import Engine, Fitted, unknowns
 from rankfill.solvers.search import MAX_SWEEPS, TOLERANCE, Effort
 from rankfill.solvers.shrinkage import STRENGTH
 
 
-class Fit:
-    """A fitted low-rank model.
+class Fit(Decomposition):
+    """A `Decomposition` that was fitted by sweeps, with how that went.
 
     Attributes
     ----------
-    model : str
-    rank : int or tuple of int
-    shape : tuple of int
     rmse : float
         The root of the weighted mean squared residual on the observed cells. It is not the error on the gaps.
     stop : str
@@ -44,22 +40,11 @@ class Fit:
     """
 
     def __init__(self, fitted: Fitted, dtype: np.dtype[Any]) -> None:
-        self._fitted, self._dtype = fitted, dtype
-        self.model: str = fitted.family.name
-        self.rank: Rank = fitted.family.rank
-        self.shape: Shape = fitted.shape
+        super().__init__(fitted, dtype)
+        self._fitted = fitted
         self.rmse, self.stop, self.sweeps = fitted.rmse, str(fitted.stop), fitted.sweeps
         self.converged = fitted.stop in (Stop.EXACT, Stop.CONVERGED)
         self.start_rmses = fitted.start_rmses
-
-    @cached_property
-    def factors(self) -> Any:
-        """The parameters in float64 and TensorLy's layout, in a fixed order and sign.
-
-        ``(weights, matrices)`` for matrix, multi-view and CP; ``(core, matrices)`` for Tucker; a list of
-        three-way cores for a tensor train.
-        """
-        return self._fitted.family.export(self._fitted.model, self._fitted.scale)
 
     @property
     def empty_slices(self) -> list[Array]:
@@ -77,20 +62,9 @@ class Fit:
             thin.append(np.flatnonzero((counts > 0) & (counts < needed)))
         return thin
 
-    def predict(self, coords: ArrayLike) -> Array:
-        """The model's values at the cells in an (n, order) integer array."""
-        with all_cores():
-            return self._fitted.predict(checked_coords(coords, self.shape)).astype(self._dtype, copy=False)
-
-    def to_dense(self) -> Array:
-        """The model's values at all cells, observed ones too. Raises `MemoryError` if they would not fit."""
-        require_room_to_fill(self.shape, self._dtype)
-        with all_cores():
-            return self._fitted.dense(self._dtype)
-
     def __repr__(self) -> str:
         lines = [
-            f"{self.model} of rank {self.rank} for the shape {self.shape}",
+            super().__repr__(),
             f"RMSE {self.rmse:.4g} on the observed cells; stopped after {self.sweeps} sweeps: {self.stop}",
         ]
         if max(self.start_rmses) > 1.02 * self.rmse:
@@ -107,6 +81,7 @@ def fit(
     rank: int | Sequence[int],
     *,
     weights: Any = None,
+    propensity: Any = None,
     views: Sequence[int] | None = None,
     split: int | None = None,
     seed: int | None = 0,
@@ -129,6 +104,9 @@ def fit(
     weights : array, optional
         Each cell's weight in the loss; 0 makes it a gap. An array that broadcasts to the data's shape or, for
         listed and sparse data, one number for each stored cell.
+    propensity : array or Propensity, optional
+        Each cell's chance of being observed, given like `weights`. The start and the loss are weighted by its
+        inverse, up to ten times the weight at the observed cells' mean propensity.
     views : (int, int), optional
         For multi-view: the numbers of columns in the two views.
     split : int, optional
@@ -167,6 +145,8 @@ def fit(
     with all_cores(), progress("Fitting"):
         opened = open_data(data, weights)
         cells = opened.cells
+        if propensity is not None:
+            cells = weighted(cells, open_propensity(propensity, opened, seed))
         family = kind.checked(cells.shape, rank, **model_options(kind, views, split))
         strength = STRENGTH * (1 - cells.count / prod(cells.shape))
         fitted = Engine(cells, family.shape, max(family.widths)).fit(family, strength, effort, seed)

@@ -50,11 +50,6 @@ def orthonormal(matrix: Array) -> tuple[Array, Array]:
     return np.linalg.qr(matrix)
 
 
-def top_vectors(symmetric: Array, count: int) -> Array:
-    """The eigenvectors of the `count` largest eigenvalues, largest first."""
-    return np.linalg.eigh(symmetric)[1][:, ::-1][:, :count]
-
-
 def left_vectors(matrix: Array) -> Array:
     """The left singular vectors, without the cost of the right ones."""
     if matrix.shape[1] > matrix.shape[0]:

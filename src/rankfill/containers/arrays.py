@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from rankfill.observations.entries import Entries, cell_name, checked_shape, rea
 class Opened:
     cells: Cells
     wrap: Callable[[Array], Any] = np.asarray  # puts a filled array into the user's kind of container
+    source: tuple[Entries, Array | slice] | None = None  # listed data as it came, and which of its cells are observed
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -28,7 +29,7 @@ def open_data(data: Any, weights: Any = None) -> Opened:
     if _is_sparse(data):
         data = _sparse_entries(data)
     if isinstance(data, Entries):
-        opened = Opened(_listed(data, weights))
+        opened = _listed(data, weights)
     elif isinstance(data, np.ma.MaskedArray):
         opened = Opened(
             _gridded(data.data, np.ma.getmaskarray(data), weights),
@@ -55,26 +56,57 @@ def _sparse_entries(matrix: Any) -> Entries:
     return Entries(np.column_stack(stored.coords), stored.data, matrix.shape)
 
 
-def _listed(entries: Entries, weights: Any) -> CellList:
-    cells = CellList(entries.coords, entries.values, entries.shape)
-    if _is_sparse(weights) and weights.shape == cells.shape:
-        weights = np.ravel(weights.tocsr()[tuple(cells.coords.T)])
-    if weights is not None:
-        weights = real_array("weights", weights)
-        if weights.ndim != 1:
-            weights = _broadcast(weights, cells.shape)[tuple(cells.coords.T)]
-        elif len(weights) != cells.count:
-            raise ValueError(f"weights must have one number for each of the {cells.count} cells; got {len(weights)}.")
-        cells = replace(cells, weights=weights)
-    seen = GappyArray(cells.values, None, weights).seen()
-    _check(cells.values, weights, seen, lambda place: cells.coords[place[0]])
-    return cells if seen.all() else cells.select(seen)
+def open_mask(mask: Any) -> Cells:
+    """Cells that are observed where a mask is true or 1. Data with gaps stands for its own pattern."""
+    if _is_sparse(mask) and mask.dtype == bool:
+        return open_data(stored := _sparse_entries(mask), stored.values).cells
+    if not (_is_sparse(mask) or isinstance(mask, Entries | np.ma.MaskedArray)):
+        array = real_array("mask", mask)
+        parts = (array[box] for box in tiles(checked_shape(array.shape), TILE))
+        if array.dtype == bool or all(((part == 0) | (part == 1)).all() for part in parts):
+            if not array.any():
+                raise ValueError("Nothing is observed: mask must be true or 1 at the observed cells.")
+            return GappyArray(array, None, array)
+    return open_data(mask).cells
+
+
+def per_cell(name: str, given: Any, opened: Opened) -> Array:
+    """A number for each cell of a grid, or for each observed cell of a list."""
+    if opened.source is None:
+        return _broadcast(name, real_array(name, given), opened.cells.shape)
+    entries, kept = opened.source
+    return _per_entry(name, given, entries)[kept]
+
+
+def _per_entry(name: str, given: Any, entries: Entries) -> Array:
+    if _is_sparse(given) and given.shape == entries.shape:
+        given = np.ravel(given.tocsr()[tuple(entries.coords.T)])
+    array = real_array(name, given)
+    if array.ndim != 1:
+        return (
+            _broadcast(name, array, entries.shape)[tuple(entries.coords.T)]
+            if array.ndim
+            else np.full(len(entries.values), array)
+        )
+    if len(array) != len(entries.values):
+        raise ValueError(f"{name} must have one number for each of the {len(entries.values)} cells; got {len(array)}.")
+    return array
+
+
+def _listed(entries: Entries, weights: Any) -> Opened:
+    weights = None if weights is None else _per_entry("weights", weights, entries)
+    seen = GappyArray(entries.values, None, weights).seen()
+    _check(entries.values, weights, seen, lambda place: entries.coords[place[0]])
+    kept = slice(None) if seen.all() else seen
+    return Opened(CellList(entries.coords, entries.values, entries.shape, weights).select(kept), source=(entries, kept))
 
 
 def _gridded(data: Any, hidden: Array | None, weights: Any) -> GappyArray:
     values = real_array("data", data)
     shape = checked_shape(values.shape)
-    array = GappyArray(values, hidden, None if weights is None else _broadcast(real_array("weights", weights), shape))
+    array = GappyArray(
+        values, hidden, None if weights is None else _broadcast("weights", real_array("weights", weights), shape)
+    )
 
     def check(box: Box) -> None:
         if array.weights is not None or np.isinf(values[box]).any():
@@ -85,11 +117,11 @@ def _gridded(data: Any, hidden: Array | None, weights: Any) -> GappyArray:
     return array
 
 
-def _broadcast(weights: Array, shape: Shape) -> Array:
+def _broadcast(name: str, array: Array, shape: Shape) -> Array:
     try:
-        return np.broadcast_to(weights, shape)
+        return np.broadcast_to(array, shape)
     except ValueError:
-        raise ValueError(f"weights must broadcast to the data's shape {shape}; its shape is {weights.shape}.") from None
+        raise ValueError(f"{name} must broadcast to the data's shape {shape}; its shape is {array.shape}.") from None
 
 
 def _check(values: Array, weights: Array | None, seen: Array, locate: Callable[[Array], Array]) -> None:

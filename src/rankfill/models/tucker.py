@@ -64,6 +64,10 @@ class Tucker(Model):
         turns = [left_vectors(unfold(core, mode)) for mode in range(core.ndim)]
         return replace(self, blocks=tuple(map(np.matmul, bases, turns)), core=mode_products(core, [t.T for t in turns]))
 
+    def leading(self, ranks: Sequence[int]) -> Self:
+        blocks = tuple(block[:, :r] for block, r in zip(self.blocks, ranks, strict=True))
+        return replace(self, blocks=blocks, core=self.core[tuple(map(slice, ranks))])
+
     def canonical(self) -> Self:
         model = self.orthogonal()
         # The core's rows are made orthonormal, so that they stay in use even where the array is zero.
@@ -90,7 +94,7 @@ class TuckerFamily(Family):
         family = cls.of_size(shape, 1, split)
         count = len(shape) - split
         wanted = whole_numbers("rank", rank, count, f"{count} positive integers, one for each compressed axis")
-        family = family._capped(wanted)
+        family = family.capped(wanted)
         if family.rank != wanted:
             raise ValueError(
                 f"rank={rank} is impossible for the shape {shape}: no Tucker rank can exceed its axis's length, or "
@@ -103,9 +107,9 @@ class TuckerFamily(Family):
         if not 0 <= as_integer(split) < len(shape):
             raise ValueError(f"split={split} must be between 0 and {len(shape) - 1} for the shape {shape}.")
         merged = (prod(shape[:split]), *shape[split:]) if split else shape
-        return cls(merged, (), shape[:split])._capped((size,) * (len(shape) - split))
+        return cls(merged, (), shape[:split]).capped((size,) * (len(shape) - split))
 
-    def _capped(self, rank: tuple[int, ...]) -> Self:
+    def capped(self, rank: tuple[int, ...]) -> Self:
         ranks = list(map(min, self.shape, (self.shape[0], *rank) if self.whole else rank))
         ranks = [min(r, prod(ranks) // r) for r in ranks]  # only the largest can be too large
         return replace(self, rank=tuple(ranks[bool(self.whole) :]))
@@ -126,12 +130,10 @@ class TuckerFamily(Family):
         return tucker
 
     def widened(self, surplus: int) -> Family:
-        return self._capped(tuple(r + (surplus + 1) // 2 for r in self.rank))
+        return self.capped(tuple(r + (surplus + 1) // 2 for r in self.rank))
 
     def trim(self, wide: Tucker) -> Model:
-        wide = wide.orthogonal()
-        blocks = tuple(block[:, :r] for block, r in zip(wide.blocks, self.widths, strict=True))
-        return Tucker(blocks, wide.core[tuple(map(slice, self.widths))])
+        return wide.orthogonal().leading(self.widths)
 
     def export(self, model: Model, scale: float) -> tuple[Array, list[Array]]:
         core, blocks = model.factors(scale)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -48,13 +48,34 @@ class Totals:
         self.count, self.weight, self.largest = self.count + other.count, self.weight + other.weight, largest
 
 
+class Unfoldable(Protocol):
+    """An array divided by `scale`, seen through its unfoldings A."""
+
+    short_mode: ClassVar[int]  # up to this length, a mode's whole Gram matrix is cheaper than products with it
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def scale(self) -> float: ...
+
+    def gram_product(self, mode: int, vectors: Array, *, diagonal: bool = False) -> tuple[Array, Array]:
+        """A A' `vectors` and, if asked for, the diagonal of A A'."""
+
+    def grams(self, modes: Sequence[int], dtype: np.dtype[Any]) -> dict[int, Array]:
+        """All of A A', for some short modes."""
+
+    def project(self, bases: Sequence[Array | None]) -> Array:
+        """The array, multiplied by each basis's transpose; one mode's may be None."""
+
+
 class Observed(ABC):
     """Observed cells in a layout that suits the solvers.
 
     All sums see the values divided by `scale`, which gives them a mean square of 1, and weights with a mean of 1.
     """
 
-    short_mode: ClassVar[int]  # up to this length, a mode's whole Gram matrix is cheaper than products with it
+    short_mode: ClassVar[int]
 
     def __init__(self, shape: Shape, totals: Totals, slice_counts: Sequence[Array]) -> None:
         self.shape, self.count, self.slice_counts = shape, totals.count, slice_counts
@@ -73,11 +94,10 @@ class Observed(ABC):
 
     @abstractmethod
     def gram_product(self, mode: int, vectors: Array, *, diagonal: bool = False) -> tuple[Array, Array]:
-        """A A' `vectors` and, if asked for, its diagonal. A unfolds the weighted values, with zeros for gaps."""
+        """As for `Unfoldable`, of the weighted values with zeros for gaps."""
 
     @abstractmethod
-    def gram(self, mode: int, dtype: np.dtype[Any]) -> Array:
-        """All of A A', for a short mode."""
+    def grams(self, modes: Sequence[int], dtype: np.dtype[Any]) -> dict[int, Array]: ...
 
     @abstractmethod
     def project(self, bases: Sequence[Array | None], core: Array | None = None, *, values: bool = True) -> Array:

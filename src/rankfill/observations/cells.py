@@ -36,6 +36,10 @@ class CellList:
     def without(self, coords: Array) -> Self:
         return self.select(~np.isin(cell_keys(self.coords, self.shape), cell_keys(coords, self.shape)))
 
+    def sample(self, most: int) -> "CellList":
+        """All the cells, or up to `most` of them at random."""
+        return self if self.count <= most else self.select(np.random.default_rng(0).integers(self.count, size=most))
+
     def pieces(self, cells: int) -> Iterator["CellList"]:
         return map(self.select, spans(0, self.count, cells))
 
@@ -92,8 +96,8 @@ class GappyArray:
     ) -> tuple[Array, Array | None, Array]:
         """A tile's values and weights over their scales, with zeros at the gaps, and which cells are seen."""
         seen = self.seen(box)
-        values = _cleaned(self.values[box], seen, dtype, scale)
-        return values, None if self.weights is None else _cleaned(self.weights[box], seen, dtype, weight_scale), seen
+        values = cleaned(self.values[box], seen, dtype, scale)
+        return values, None if self.weights is None else cleaned(self.weights[box], seen, dtype, weight_scale), seen
 
     def _listed(self, box: Box) -> CellList:
         seen = self.seen(box)
@@ -107,6 +111,13 @@ class GappyArray:
     def pieces(self, cells: int) -> Iterator[CellList]:
         """The observed cells, about `cells` at a time."""
         return map(self._listed, tiles(self.shape, cells * self.values.size // max(self.count, 1)))
+
+    def sample(self, most: int) -> CellList:
+        if self.count <= most or 16 * self.count < self.values.size:
+            return self.as_list().sample(most)
+        at = tuple(np.random.default_rng(0).integers(self.shape, size=(most, len(self.shape))).T)
+        drawn = GappyArray(self.values[at], *(a if a is None else a[at] for a in (self.hidden, self.weights)))
+        return CellList(np.column_stack(at), drawn.values, self.shape, drawn.weights).select(drawn.seen())
 
     def as_list(self) -> CellList:
         return joined(parallel_map(self._listed, tiles(self.shape, 4 * TILE)))
@@ -132,10 +143,11 @@ def merged_coords(coords: Array, shape: Shape, order: int) -> Array:
     return np.column_stack([np.ravel_multi_index(tuple(coords.T[:lead]), shape[:lead]), coords[:, lead:].astype(int)])
 
 
-def _cleaned(tile: Array, seen: Array, dtype: np.dtype[Any] | None, scale: float) -> Array:
+def cleaned(tile: Array, seen: Array, dtype: np.dtype[Any] | None, scale: float | Array = 1.0) -> Array:
+    """`tile` over `scale`, with zeros where it is not `seen`."""
     own = np.dtype(np.float32 if tile.dtype == np.float32 else np.float64)
     clean = np.empty(tile.shape, dtype or own)
-    with np.errstate(over="ignore", invalid="ignore"):  # a gap may hold anything
+    with np.errstate(all="ignore"):  # a gap may hold anything
         np.divide(tile, scale, out=clean, dtype=np.promote_types(own, clean.dtype), casting="unsafe")
     # Multiplying the bits clears NaN too, and unlike np.where it has no branch to mispredict.
     bits = clean.view(f"i{clean.itemsize}")

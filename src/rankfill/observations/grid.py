@@ -1,16 +1,17 @@
 """The layout for arrays with many cells observed: BLAS on tiles, which are read in place."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from rankfill.compute.arrays import Array, Box, mode_product, mode_products, tiles, unfold
+from rankfill.compute.arrays import Array, Box, mode_products, tiles, unfold
 from rankfill.compute.threads import for_each, spans
 from rankfill.models import Model
 from rankfill.observations.base import Equations, Observed, SliceSums, Totals, diagonal_boost
 from rankfill.observations.cells import TILE, GappyArray
+from rankfill.observations.tiled import Tiled, margins, sum_over
 
 _TILE_SLICES = 512
 _PAIRS = 1 << 20  # the most products of design items to hold at once
@@ -18,7 +19,7 @@ _SMALL = 1 << 16  # an array of this size keeps its prepared tiles
 
 
 class Grid(Observed):
-    short_mode = 400
+    short_mode = Tiled.short_mode
 
     def __init__(self, array: GappyArray) -> None:
         self.array = array
@@ -26,13 +27,8 @@ class Grid(Observed):
 
         def survey(box: Box) -> tuple[Box, Totals, list[Array]]:
             values, weights, seen = array.read(box)
-            present = seen.astype(np.float32)
-            margins = []
-            for size in present.shape:
-                flat = present.reshape(size, -1)
-                margins.append((flat @ np.ones(flat.shape[1], np.float32)).astype(np.int64))
-                present = np.ones(size, np.float32) @ flat
-            return box, Totals.of(values, weights, int(margins[0].sum())), margins
+            sums = margins(seen)
+            return box, Totals.of(values, weights, int(sums[0].sum())), sums
 
         def record(found: tuple[Box, Totals, list[Array]]) -> None:
             totals.add(found[1])
@@ -83,7 +79,7 @@ class Grid(Observed):
             ):
                 count = span.stop - span.start
                 fibres = min(TILE // count, max(_PAIRS // (width * min(width, count)), 256))
-                pieces.append(_sum(tile_sums, tiles(self.shape, fibres, {mode: span})))
+                pieces.append(sum_over(tile_sums, tiles(self.shape, fibres, {mode: span})))
             return Equations(*(pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))))
 
         return slice_sums
@@ -93,64 +89,25 @@ class Grid(Observed):
         np.einsum("sii->si", systems)[...] *= diagonal_boost(gram.dtype)
         return np.linalg.solve(systems, right[:, :, None])[:, :, 0]
 
-    def _fibre_tiles(self, mode: int) -> list[Box]:
-        size = self.shape[mode]
-        return tiles(
-            self.shape, max(TILE // size, min(32, self.array.values.size // (16 * size))), {mode: slice(0, size)}
-        )
-
     def gram_product(self, mode: int, vectors: Array, *, diagonal: bool = False) -> tuple[Array, Array]:
-        def tile_sums(box: Box) -> tuple[Array, Array]:
-            tile = unfold(self._weighted(box, vectors.dtype), mode)
-            return tile @ (tile.T @ vectors), np.einsum("ij,ij->i", tile, tile) if diagonal else np.zeros(0)
+        return Tiled(self.shape, self._weighted).gram_product(mode, vectors, diagonal=diagonal)
 
-        product, squares = _sum(tile_sums, self._fibre_tiles(mode))
-        return product, squares
-
-    def gram(self, mode: int, dtype: np.dtype[Any]) -> Array:
-        def tile_sums(box: Box) -> tuple[Array]:
-            tile = unfold(self._weighted(box, dtype), mode)
-            return (tile @ tile.T,)
-
-        return _sum(tile_sums, self._fibre_tiles(mode))[0]
+    def grams(self, modes: Sequence[int], dtype: np.dtype[Any]) -> dict[int, Array]:
+        return Tiled(self.shape, self._weighted).grams(modes, dtype)
 
     def project(self, bases: Sequence[Array | None], core: Array | None = None, *, values: bool = True) -> Array:
-        dtype = next(basis.dtype for basis in bases if basis is not None)
-        total = np.zeros([n if basis is None else basis.shape[1] for n, basis in zip(self.shape, bases, strict=True)])
+        if core is None:
+            return Tiled(self.shape, self._weighted).project(bases)
 
-        def tile_sum(box: Box) -> tuple[Box, Array]:
-            local = {n: basis[box[n]] for n, basis in enumerate(bases) if basis is not None}
-            if core is None:
-                tile = self._weighted(box, dtype)
-            else:
-                observed, weights = self._read(box, dtype)
-                tile = mode_products(-core, list(local.values()))
-                if values:
-                    tile += observed
-                tile *= weights
-            for n in sorted(local, key=lambda n: local[n].shape[1] / len(local[n])):
-                tile = mode_product(tile, local[n].T, n)
-            return tuple(slice(None) if n in local else span for n, span in enumerate(box)), tile
+        def residuals(box: Box, dtype: np.dtype[Any]) -> Array:
+            tile = mode_products(-core, [basis[at] for basis, at in zip(bases, box, strict=True) if basis is not None])
+            observed, weights = self._read(box, dtype)
+            if values:
+                tile += observed
+            tile *= weights
+            return tile
 
-        def add(found: tuple[Box, Array]) -> None:
-            total[found[0]] += found[1]
-
-        for_each(tile_sum, tiles(self.shape, TILE), add)
-        return total
-
-
-def _sum(work: Callable[[Box], Sequence[Array]], boxes: Sequence[Box]) -> list[Array]:
-    totals: list[Array] = []
-
-    def add(parts: Sequence[Array]) -> None:
-        if not totals:
-            totals.extend(parts)
-        else:
-            for total, part in zip(totals, parts, strict=True):
-                total += part
-
-    for_each(work, boxes, add)
-    return totals
+        return Tiled(self.shape, residuals).project(bases)
 
 
 def _weighted_grams(design: Array, weights: Array) -> Array:

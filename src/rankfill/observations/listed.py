@@ -150,8 +150,8 @@ class Listed(Observed):
         for_each(shard_sums, spans(0, size, -(-size // shards)), add)
         return total[:, : vectors.shape[1]], squares
 
-    def gram(self, mode: int, dtype: np.dtype[Any]) -> Array:
-        return self.gram_product(mode, np.eye(self.shape[mode], dtype=dtype))[0]
+    def grams(self, modes: Sequence[int], dtype: np.dtype[Any]) -> dict[int, Array]:
+        return {mode: self.gram_product(mode, np.eye(self.shape[mode], dtype=dtype))[0] for mode in modes}
 
     def project(self, bases: Sequence[Array | None], core: Array | None = None, *, values: bool = True) -> Array:
         order = len(self.shape)

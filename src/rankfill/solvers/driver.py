@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from math import isfinite, log
+from typing import Generic, TypeAlias, TypeVar
 
 from rankfill.compute.progress import report
 from rankfill.models import Model
+
+Iterate = TypeVar("Iterate")
 
 EXACT = 1e-24  # a relative squared error that only rounding explains
 
@@ -19,10 +22,10 @@ class Stop(StrEnum):
 
 
 @dataclass(frozen=True)
-class State:
+class Step(Generic[Iterate]):
     """A model after some sweeps. Squared errors are per cell, and relative to the data's mean square."""
 
-    model: Model
+    model: Iterate
     error: float = 1.0
     remaining: float = float("inf")  # the expected further fall in `error`, over the part that is due to chance
     unevenness: float = float("inf")  # how much the error varies between slices; under 1 for plain noise
@@ -30,7 +33,10 @@ class State:
     stop: Stop = Stop.LIMIT
 
 
-def drive(start: State, steps: Iterator[State], max_sweeps: int, tolerance: float) -> State:
+State: TypeAlias = Step[Model]
+
+
+def drive(start: Step[Iterate], steps: Iterator[Step[Iterate]], max_sweeps: int, tolerance: float) -> Step[Iterate]:
     """The last finite state, with the number of sweeps made and the reason for making no more."""
     state = start
     for sweep, step in zip(range(1, max_sweeps + 1), steps, strict=False):
@@ -42,5 +48,5 @@ def drive(start: State, steps: Iterator[State], max_sweeps: int, tolerance: floa
         done = max(
             log(state.error) / log(EXACT), 1 - log(state.remaining / max(tolerance, EXACT)) / 16, sweep / max_sweeps
         )
-        report(done, f"sweep {sweep}, relative error {state.error**0.5:.3g}")
+        report(done, f"sweep {sweep}")
     return replace(state, sweeps=max_sweeps, stop=Stop.LIMIT)

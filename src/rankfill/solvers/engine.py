@@ -23,25 +23,28 @@ _PARAMETER_BYTES = 96  # the extrapolation keeps several copies of each paramete
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
-    family: Family
-    model: Model  # of the data divided by `scale`
-    scale: float
-    support: Support
-    rmse: float
-    stop: Stop
-    sweeps: int
-    start_rmses: tuple[float, ...]
+class Scaled:
+    """A model of the data divided by `scale`. The family's shape may merge the data's leading axes."""
 
-    @property
-    def shape(self) -> Shape:
-        return self.support.shape
+    family: Family
+    model: Model
+    scale: float
+    shape: Shape
 
     def predict(self, coords: Array) -> Array:
         return self.scale * self.model.predict(merged_coords(coords, self.shape, len(self.model.shape)))
 
     def dense(self, dtype: DTypeLike) -> Array:
         return self.model.dense(self.scale, dtype).reshape(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted(Scaled):
+    support: Support
+    rmse: float
+    stop: Stop
+    sweeps: int
+    start_rmses: tuple[float, ...]
 
 
 class Engine:
@@ -88,7 +91,9 @@ class Engine:
         best, errors = solve(Problem(data, small, strength), effort, np.random.default_rng(seed), warm)
         rmse, *start_rmses = (data.scale * error**0.5 for error in (best.error, *errors))
         model = self._with_empty_slices(best.model, family)
-        return Fitted(family, model, data.scale, self.support, rmse, best.stop, best.sweeps, tuple(start_rmses))
+        return Fitted(
+            family, model, data.scale, self.cells.shape, self.support, rmse, best.stop, best.sweeps, tuple(start_rmses)
+        )
 
     def _with_empty_slices(self, model: Model, family: Family) -> Model:
         """The model in its whole shape, in which an empty slice is the mean of the others."""

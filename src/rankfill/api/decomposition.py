@@ -1,0 +1,54 @@
+"""A low-rank array in factored form."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rankfill.api.arguments import require_room_to_fill
+from rankfill.compute.arrays import Array, Shape
+from rankfill.compute.threads import all_cores
+from rankfill.models import Rank
+from rankfill.observations.entries import checked_coords
+from rankfill.solvers.engine import Scaled
+
+
+class Decomposition:
+    """A low-rank array in factored form.
+
+    Attributes
+    ----------
+    model : str
+    rank : int or tuple of int
+    shape : tuple of int
+    """
+
+    def __init__(self, scaled: Scaled, dtype: np.dtype[Any]) -> None:
+        self._scaled, self._dtype = scaled, dtype
+        self.model: str = scaled.family.name
+        self.rank: Rank = scaled.family.rank
+        self.shape: Shape = scaled.shape
+
+    @cached_property
+    def factors(self) -> Any:
+        """The parameters in float64 and TensorLy's layout, in a fixed order and sign.
+
+        ``(weights, matrices)`` for matrix, multi-view and CP; ``(core, matrices)`` for Tucker; a list of
+        three-way cores for a tensor train.
+        """
+        return self._scaled.family.export(self._scaled.model, self._scaled.scale)
+
+    def predict(self, coords: ArrayLike) -> Array:
+        """The model's values at the cells in an (n, order) integer array."""
+        with all_cores():
+            return self._scaled.predict(checked_coords(coords, self.shape)).astype(self._dtype, copy=False)
+
+    def to_dense(self) -> Array:
+        """The model's values at all cells, observed ones too. Raises `MemoryError` if they would not fit."""
+        require_room_to_fill(self.shape, self._dtype)
+        with all_cores():
+            return self._scaled.dense(self._dtype)
+
+    def __repr__(self) -> str:
+        return f"{self.model} of rank {self.rank} for the shape {self.shape}"

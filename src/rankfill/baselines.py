@@ -1,0 +1,110 @@
+"""The methods that the papers compare with, as the papers define them. They hold whole arrays in memory.
+
+Each takes `data` and `propensity` as `rankfill.tenips` does, and those that complete return an array.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rankfill.api.arguments import checked_seed, positive_integer, require_room_to_fill
+from rankfill.api.propensity import Propensity, by_convex_method, open_propensity
+from rankfill.api.tenips import reweighted_hosvd, tenips
+from rankfill.compute.arrays import Array
+from rankfill.compute.threads import all_cores
+from rankfill.containers import open_data, open_mask
+from rankfill.models.tucker import Tucker, TuckerFamily
+from rankfill.propensity.chances import Logits, dense_pair
+from rankfill.propensity.convex import folded, matricised, square_modes
+from rankfill.propensity.patterns import Mask
+from rankfill.solvers.driver import Step, drive
+from rankfill.solvers.nuclear import Splitting
+
+__all__ = ["convex_pe_rect", "gradient_descent_pe", "hosvd_w", "lstsq", "rect_unfold", "so_hosvd", "sq_unfold"]
+
+
+def hosvd_w(data: Any, rank: int | Sequence[int], *, propensity: Any = None) -> Array:
+    """HOSVD_w: the HOSVD of the observed cells over the roots of their propensities, over those roots again."""
+    values, chances = _grids(data, propensity)
+    roots = np.sqrt(chances)
+    return tenips(values, rank, propensity=roots).to_dense() / roots
+
+
+def so_hosvd(data: Any, rank: int | Sequence[int], *, propensity: Any = None) -> Array:
+    """SO-HOSVD: TenIPS with the diagonal of each Gram matrix set to zero."""
+    return reweighted_hosvd(data, rank, propensity, 0, diagonal=False).to_dense()
+
+
+def sq_unfold(data: Any, rank: int | Sequence[int], *, propensity: Any = None) -> Array:
+    """SqUnfold: the truncated SVD of the reweighted square unfolding, at the rank that the Tucker rank implies."""
+    values, chances = _grids(data, propensity)
+    return _unfolded_svd(values, chances, rank, square_modes(values.shape))
+
+
+def rect_unfold(data: Any, rank: int | Sequence[int], *, propensity: Any = None) -> Array:
+    """RectUnfold: the truncated SVD of the reweighted unfolding along the first axis."""
+    return _unfolded_svd(*_grids(data, propensity), rank, (0,))
+
+
+def lstsq(data: Any, penalty: float, *, propensity: Any = None) -> Array:
+    """LstSq: minimise half the squared errors over their propensities, plus `penalty` times the first unfolding's
+    nuclear norm."""
+    if not 0 < penalty < np.inf:
+        raise ValueError(f"penalty must be a positive number; got {penalty!r}.")
+    values, chances = _grids(data, propensity)
+    seen, unit = ~np.isnan(values), float(np.nanmax(np.abs(values))) or 1.0
+    weights = matricised(np.divide(1, chances, np.zeros(values.shape, values.dtype), where=seen), (0,))
+    pull = weights * matricised(np.nan_to_num(values / unit), (0,))
+    steps = Splitting(pull).steps(lambda target, _: (pull + target) / (weights + 1), lambda _: penalty / unit)
+    return unit * drive(Step(pull), steps, 2000, 1e-11).model.reshape(values.shape)
+
+
+def convex_pe_rect(
+    mask: Any, *, tau: float | None = None, gamma: float | None = None, seed: int | None = 0
+) -> Propensity:
+    """ConvexPE on the unfolding along the first axis, in place of the square one."""
+    return by_convex_method(open_mask(mask), (0,), tau, gamma, np.random.default_rng(checked_seed(seed)))
+
+
+class Descent(NamedTuple):
+    propensity: Array
+    losses: Array  # before each step; they end early if the descent diverges
+
+
+def gradient_descent_pe(
+    mask: Any, rank: int | Sequence[int], step: float, steps: int, *, seed: int | None = 0
+) -> Descent:
+    """NonconvexPE as printed: a fixed `step`, from parameters that are uniform in [-1, 1]."""
+    cells, rng, losses = open_mask(mask), np.random.default_rng(checked_seed(seed)), []
+    require_room_to_fill(cells.shape, np.dtype(float))
+    ranks, pattern = TuckerFamily.checked(cells.shape, rank).rank, Mask.of(cells)
+    tucker = Tucker(
+        tuple(rng.uniform(-1, 1, size) for size in zip(cells.shape, ranks, strict=True)), rng.uniform(-1, 1, ranks)
+    )
+    with all_cores():
+        for _ in range(positive_integer("steps", steps)):
+            value, gradient = pattern.loss(Logits(0.0, tucker))
+            losses.append(value)
+            moved = tucker.with_parameters(
+                [old - step * slope for old, slope in zip(tucker.parameters, gradient, strict=False)]
+            )
+            if not moved.mean_square() < 1e12:
+                break
+            tucker = moved
+    return Descent(Logits(0.0, tucker).tile((slice(None),) * len(ranks)), np.array(losses))
+
+
+def _grids(data: Any, propensity: Any) -> tuple[Array, Array]:
+    with all_cores():
+        opened = open_data(data)
+        require_room_to_fill(opened.cells.shape, np.dtype(float))
+        return dense_pair(opened.cells, open_propensity(propensity, opened, 0), opened.dtype)
+
+
+def _unfolded_svd(values: Array, chances: Array, rank: Any, modes: Sequence[int]) -> Array:
+    ranks = TuckerFamily.checked(values.shape, rank).rank
+    rows = prod(ranks[n] for n in modes)
+    matrix = tenips(matricised(values, modes), min(rows, prod(ranks) // rows), propensity=matricised(chances, modes))
+    return folded(matrix.to_dense(), modes, values.shape)
