@@ -57,6 +57,10 @@ def test_a_long_table_gets_its_gaps_and_absent_rows(run, capsys):
         (table().replace("site;day;level", " Site ;DAY;Level"), "007;2024-01-03;6003;;1\n"),
         (table().replace("Oslo;2024-01-02", "OSLO ;2024-1-2"), "OSLO ;2024-1-2;12006.0;ok;0\n"),
         (table().replace("note\n", "note\n;;mm;\n"), "\n;;mm;\n"),
+        (table().replace("note\n", "note\n;;m3;\n"), "\n;;m3;\n"),
+        (table().replace("note\n", "note\nname;date;kg;\n"), "\nname;date;kg;\n"),
+        (table(",") + "Source: a gauge, 2024-01-01\n", "6003,,1\nSource: a gauge,2024-01-01,,\n"),
+        (table(gap="\N{EN DASH}"), "NA;2024-01-05;5002.5;ok;1\n"),
         (table() + "site;day;level;note\n", "007;2024-01-03;6003;;1\n"),
     ],
     ids=lambda text: text[-20:],
@@ -77,7 +81,18 @@ def test_a_filled_table_passes_through(run):
 
 
 def test_a_declared_marker_is_a_gap(run):
-    assert "NA;2024-01-05;5002.5;ok;1" in run(table(gap="-999.0"), "--missing", "-999")
+    assert "NA;2024-01-05;5002.5;ok;1" in run(table(gap="-999.0"), "--missing", "-999", "--missing=lost")
+
+
+def test_an_undeclared_marker_is_never_data_unless_asked(run):
+    ratings = table(number=lambda value: str(int(value) % 5 + 1), gap="-999")
+    assert "--missing=-999" in run(ratings)
+    assert "--missing=-999" in run(ratings, "--missing=lost")
+    assert "NA;2024-01-05;-999;ok;0" in run(ratings, "--exact-values")
+
+
+def test_a_gap_that_stays_empty_is_not_marked_as_observed(run):
+    assert "Rome;2024-01-01;;;\n" in run(table() + "Rome;2024-01-01;;\n")
 
 
 @pytest.mark.parametrize(

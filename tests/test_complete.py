@@ -1,5 +1,7 @@
 """What `complete` chooses, and what it hands back."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -78,6 +80,8 @@ def test_every_container_gives_the_same_fill(filler):
         scipy.sparse.csc_matrix(sparse),
         np.asfortranarray(data),
         data.tolist(),
+        np.where(gaps, None, data).tolist(),
+        list(np.ma.MaskedArray(np.where(gaps, filler, data), gaps)),
     ):
         filled = rankfill.complete(form).filled
         np.testing.assert_allclose(filled, expected, atol=1e-9)
@@ -95,6 +99,29 @@ def test_floats_keep_their_dtype_and_integers_become_floats(dtype, returned):
         filled = rankfill.complete(data).filled
         assert filled.dtype == returned
         np.testing.assert_array_equal(filled[~gaps], values[~gaps])
+
+
+def test_half_precision_does_not_overflow():
+    data = np.outer([64, 128, 192, 256], [64, 128, 192, 320]).astype(float)
+    data[3, 3] = np.nan
+    assert rankfill.complete(data.astype("f2"), rank=1).filled[3, 3] == np.finfo("f2").max
+
+
+def test_a_result_can_be_pickled():
+    result = rankfill.complete(np.ma.masked_invalid(hide(MATRIX)))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(result)).filled, result.filled)
+
+
+def test_as_many_cells_as_parameters_are_fitted_exactly():
+    filled = rankfill.complete([[1, 2, 3], [2, None, None], [3, None, None]], rank=1).filled
+    np.testing.assert_allclose(filled[1:, 1:], [[4, 6], [6, 9]])
+
+
+def test_a_few_precise_cells_do_not_decide_alone():
+    rng = np.random.default_rng(0)
+    noise = np.where(rng.random(MATRIX.shape) < 0.01, 1e-4, 0.1)
+    data = hide(MATRIX + noise * rng.normal(size=MATRIX.shape))
+    assert relative(rankfill.complete(data, weights=noise**-2).filled, MATRIX) < 0.2
 
 
 def test_cells_that_nothing_supports_stay_empty(layout):

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -22,9 +23,11 @@ from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores
 from rankfill.containers import Opened, open_data
 from rankfill.models import Family, Rank
-from rankfill.observations.cells import GappyArray
+from rankfill.observations.cells import Cells, GappyArray
 from rankfill.observations.entries import checked_coords
 from rankfill.solvers.engine import Engine, Fitted
+
+_WEIGHT_CAP = 10
 
 
 class Completion:
@@ -145,7 +148,7 @@ def complete(
     seed, max_rank = checked_seed(seed), positive_integer("max_rank", max_rank)
     with all_cores(), progress("Filling"):
         opened = open_data(data, weights)
-        cells = opened.cells
+        cells = _with_capped_weights(opened.cells)
         _require_exact_copy(opened)
         if isinstance(cells, GappyArray):
             require_room_to_fill(cells.shape, opened.dtype)
@@ -195,6 +198,13 @@ def _pinned(ladders: list[Ladder], rank: Any) -> list[Family]:
         with suppress(ValueError):
             families.append(ladder.kind.checked(ladder.shape, rank, **ladder.options))
     return families or [ladders[0].kind.checked(ladders[0].shape, rank, **ladders[0].options)]
+
+
+def _with_capped_weights(cells: Cells) -> Cells:
+    """A few cells of great weight would stall the sweeps, and decide the choice alone."""
+    if cells.weights is None or (drawn := cells.sample(100_000).weights) is None:
+        return cells
+    return replace(cells, weights=np.minimum(cells.weights, _WEIGHT_CAP * np.quantile(drawn, 0.8)))
 
 
 def _require_exact_copy(opened: Opened) -> None:

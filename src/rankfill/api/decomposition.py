@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rankfill.api.arguments import require_room_to_fill
-from rankfill.compute.arrays import Array, Shape
+from rankfill.compute.arrays import Array, Shape, narrowed
 from rankfill.compute.threads import all_cores
 from rankfill.models import Rank
 from rankfill.observations.entries import checked_coords
@@ -42,7 +42,7 @@ class Decomposition:
     def predict(self, coords: ArrayLike) -> Array:
         """The model's values at the cells in an (n, order) integer array."""
         with all_cores():
-            return self._scaled.predict(checked_coords(coords, self.shape)).astype(self._dtype, copy=False)
+            return narrowed(self._scaled.predict(checked_coords(coords, self.shape)), self._dtype)
 
     def to_dense(self) -> Array:
         """The model's values at all cells, observed ones too. Raises `MemoryError` if they would not fit."""

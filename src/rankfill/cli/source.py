@@ -23,22 +23,26 @@ class Reading:
     value
         The column of numbers.
     missing
-        A word or number that marks a gap, beside empty cells, NA and the like.
+        A word or number that marks a gap, beside empty cells, NA and the like. It may be given several times.
     decimal
         The decimal mark, where the file leaves it open.
     exact_labels
         Keep apart labels that differ only in case, spaces or spelling.
+    exact_values
+        Take a value that looks like a marker, such as -999, as data.
     """
 
     index: str | None = None
     value: str | None = None
-    missing: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    missing: Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True)] = ()
     decimal: Literal[".", ","] | None = None
     exact_labels: bool = False
+    exact_values: bool = False
 
     def open(self, path: Path) -> "LongFile | NpyFile":
         from rankfill.files.long import LongFile
         from rankfill.files.npy import NpyFile
+        from rankfill.files.numbers import Spelling
 
         if is_npy(path):
             if self != Reading():
@@ -50,7 +54,8 @@ class Reading:
                 "--index State,Year --value Sales. The other format is .npy."
             )
         index = [name.strip() for name in self.index.split(",")]
-        return LongFile(path, index, self.value.strip(), self.decimal, self.missing, self.exact_labels)
+        spelling = Spelling(self.decimal, self.missing, self.exact_values)
+        return LongFile(path, index, self.value.strip(), spelling, self.exact_labels)
 
 
 def is_npy(path: Path) -> bool:

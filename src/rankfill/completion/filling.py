@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rankfill.completion.candidates import Predictor
-from rankfill.compute.arrays import Array, Box, tiles
+from rankfill.compute.arrays import Array, Box, narrowed, tiles
 from rankfill.compute.threads import parallel_map
 from rankfill.observations.cells import TILE, CellList, Cells, GappyArray
 from rankfill.observations.entries import cell_keys
@@ -48,7 +48,7 @@ class Filling:
     def at(self, coords: Array) -> Array:
         if self.array is not None:
             return np.asarray(self.array[tuple(coords.T)])
-        values = np.where(self.support.covers(coords), self.predictor.predict(coords), np.nan).astype(self.dtype)
+        values = narrowed(np.where(self.support.covers(coords), self.predictor.predict(coords), np.nan), self.dtype)
         order, keys = self._sorted_keys
         rows = order[keys.searchsorted(cell_keys(coords, self._listed.shape)) % len(keys)]
         return np.where((self._listed.coords[rows] == coords).all(axis=1), self._listed.values[rows], values)

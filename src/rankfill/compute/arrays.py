@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from rankfill.compute.threads import spans
 
@@ -55,6 +55,11 @@ def left_vectors(matrix: Array) -> Array:
     if matrix.shape[1] > matrix.shape[0]:
         matrix = np.asarray(np.linalg.qr(matrix.T, mode="r")).T
     return np.linalg.svd(matrix, full_matrices=False)[0]
+
+
+def narrowed(values: Array, dtype: DTypeLike) -> Array:
+    """`values` in a dtype of floats. Half precision ends at 65504, which a fill can well pass."""
+    return (values.clip(-65504, 65504) if np.dtype(dtype).itemsize == 2 else values).astype(dtype, copy=False)
 
 
 def column_signs(matrix: Array) -> Array:

@@ -31,15 +31,16 @@ def open_data(data: Any, weights: Any = None) -> Opened:
     if isinstance(data, Entries):
         opened = _listed(data, weights)
     elif isinstance(data, np.ma.MaskedArray):
-        opened = Opened(
-            _gridded(data.data, np.ma.getmaskarray(data), weights),
-            lambda filled: np.ma.MaskedArray(filled, np.isnan(filled)),
-        )
+        opened = Opened(_gridded(data.data, np.ma.getmaskarray(data), weights), _masked)
     else:
         opened = Opened(_gridded(data, None, weights))
     if opened.cells.count == 0:
         raise ValueError("Nothing is observed: every cell of data is NaN, masked or of weight 0.")
     return opened
+
+
+def _masked(filled: Array) -> Any:
+    return np.ma.MaskedArray(filled, np.isnan(filled))
 
 
 def _is_sparse(data: Any) -> bool:
@@ -73,7 +74,7 @@ def open_mask(mask: Any) -> Cells:
 def per_cell(name: str, given: Any, opened: Opened) -> Array:
     """A number for each cell of a grid, or for each observed cell of a list."""
     if opened.source is None:
-        return _broadcast(name, real_array(name, given), opened.cells.shape)
+        return _per_grid_cell(name, given, opened.cells.shape)
     entries, kept = opened.source
     return _per_entry(name, given, entries)[kept]
 
@@ -83,11 +84,9 @@ def _per_entry(name: str, given: Any, entries: Entries) -> Array:
         given = np.ravel(given.tocsr()[tuple(entries.coords.T)])
     array = real_array(name, given)
     if array.ndim != 1:
-        return (
-            _broadcast(name, array, entries.shape)[tuple(entries.coords.T)]
-            if array.ndim
-            else np.full(len(entries.values), array)
-        )
+        if array.ndim == 0:
+            return np.full(len(entries.values), array)
+        return _per_grid_cell(name, array, entries.shape)[tuple(entries.coords.T)]
     if len(array) != len(entries.values):
         raise ValueError(f"{name} must have one number for each of the {len(entries.values)} cells; got {len(array)}.")
     return array
@@ -104,9 +103,7 @@ def _listed(entries: Entries, weights: Any) -> Opened:
 def _gridded(data: Any, hidden: Array | None, weights: Any) -> GappyArray:
     values = real_array("data", data)
     shape = checked_shape(values.shape)
-    array = GappyArray(
-        values, hidden, None if weights is None else _broadcast("weights", real_array("weights", weights), shape)
-    )
+    array = GappyArray(values, hidden, None if weights is None else _per_grid_cell("weights", weights, shape))
 
     def check(box: Box) -> None:
         if array.weights is not None or np.isinf(values[box]).any():
@@ -117,7 +114,8 @@ def _gridded(data: Any, hidden: Array | None, weights: Any) -> GappyArray:
     return array
 
 
-def _broadcast(name: str, array: Array, shape: Shape) -> Array:
+def _per_grid_cell(name: str, given: Any, shape: Shape) -> Array:
+    array = real_array(name, given.toarray() if _is_sparse(given) else given)
     try:
         return np.broadcast_to(array, shape)
     except ValueError:

@@ -1,5 +1,6 @@
 """Long tables: a row for each cell, with a column of labels for each axis and one of values."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import repeat
@@ -12,7 +13,7 @@ import numpy as np
 from rankfill.compute.arrays import Array
 from rankfill.compute.threads import spans
 from rankfill.files.labels import Axis, merge_spellings, number_labels
-from rankfill.files.numbers import read_numbers
+from rankfill.files.numbers import GAP_WORDS, Spelling, read_numbers, starts_as_number
 from rankfill.files.table import plain_name, read_table
 from rankfill.observations.entries import Entries, first_repeat
 
@@ -20,9 +21,7 @@ MOST_ROWS = 50_000_000
 
 
 class LongFile:
-    def __init__(
-        self, path: Path, index: Sequence[str], value: str, decimal: str | None, missing: str | None, exact_labels: bool
-    ) -> None:
+    def __init__(self, path: Path, index: Sequence[str], value: str, spelling: Spelling, exact_labels: bool) -> None:
         table = self._table = read_table(path, [*index, value])
         self._index, self._value = list(map(table.column, index)), table.column(value)
         if len(index) < 2 or len({*self._index, self._value}) <= len(index):
@@ -30,7 +29,7 @@ class LongFile:
         self._records = self._find_records()
         self.notes: list[str] = []
         texts = self._texts(self._value)
-        values, self._decimal = read_numbers(texts, self._place(self._value), table.separator, decimal, missing)
+        values, self._decimal = read_numbers(texts, self._place(self._value), table.separator, spelling)
         axes = [number_labels(self._texts(column)) for column in self._index]
         if twice := _first_repeat(axes):
             first, second = (table.lines[self._records[k]] for k in twice)
@@ -56,6 +55,7 @@ class LongFile:
         """The rows that stand for cells. Empty rows, notes, units and repeats of the header only pass through."""
         table, records = self._table, []
         width, columns = len(table.header), [*self._index, self._value]
+        doubtful = []
         for number, row in enumerate(table.rows):
             if len(row) != width:
                 if "".join(row[width:]).strip() and not row[0].startswith("#"):
@@ -64,9 +64,10 @@ class LongFile:
                         f"Put quotes around any field that holds a {table.separator!r}."
                     )
                 row += [""] * (width - len(row))
+                doubtful.append(number)
             for column in self._index:
                 if not row[column].strip():
-                    if any(map(str.isdigit, row[self._value])) and "".join(row[1:]).strip():
+                    if starts_as_number(row[self._value]) and "".join(row[1:]).strip():
                         raise ValueError(
                             f"Line {table.lines[number]} has a value but no {table.header[column].strip()!r}. "
                             "Write the label in, or remove the line."
@@ -75,9 +76,22 @@ class LongFile:
             else:
                 if row[self._value] != table.header[self._value] or any(row[k] != table.header[k] for k in columns):
                     records.append(number)
+        if notes := self._notes_among(records, doubtful):
+            records = [number for number in records if number not in notes]
         if not records:
             raise ValueError("Nothing is observed: the table has no rows of data under its header.")
         return records
+
+    def _notes_among(self, records: list[int], ragged: list[int]) -> set[int]:
+        """Rows with no number and with labels of their own: units under the header, or a note with a separator."""
+        rows = self._table.rows
+        units = [n for n in records[:1] if rows[n][self._value].strip().lower() not in GAP_WORDS]
+        suspects = {n for n in (*units, *ragged) if not starts_as_number(rows[n][self._value])}
+        if not suspects:
+            return suspects
+        counts = {column: Counter(rows[n][column] for n in records) for column in self._index}
+        own = {n: [counts[column][rows[n][column]] == 1 for column in sorted(self._index)] for n in suspects}
+        return {n for n in suspects if (all(own[n]) if n in units else own[n][0])}
 
     def _texts(self, column: int) -> list[str]:
         rows = self._table.rows
@@ -115,12 +129,14 @@ class LongFile:
         spell = partial(_spell, self._decimal, _digits(self.data.values))
         yield [*table.header, *added]
 
-        fills = np.where(np.isnan(self.data.values), filled[known], np.nan).tolist()
+        # NaN stands for an observed cell, and None for a gap that stays empty.
+        gaps, fills = np.isnan(self.data.values), filled[known]
+        fills = np.where(np.isnan(fills), None, np.where(gaps, fills, np.nan)).tolist()
         cells, end = dict(zip(self._records, fills, strict=True)), self._records[-1] + 1
         for number, row in enumerate(table.rows[:end]):
             if number in cells:
-                row = row[:width] + ["0"] * len(added)
-                if (fill := cells[number]) == fill:
+                row = row[:width] + ["" if cells[number] is None else "0"] * len(added)
+                if (fill := cells[number]) is not None and fill == fill:
                     row[self._value], row[marks] = spell([fill])[0], "1"
             yield row if any(row) else []
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from rankfill.compute.arrays import Array
 
-GAP_WORDS = frozenset(
-    {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "--", "\N{EM DASH}", ".", "..", "?"}
-)
+_DASHES = ("-", "--", "---", "\N{EN DASH}", "\N{EM DASH}")
+GAP_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", ".", "..", "?", *_DASHES})
 
 _NINES = re.compile(r"-9{2,}(\.9+)?|9{3,}(\.9+)?")
 _SPACES = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
@@ -19,6 +18,18 @@ _SPACES = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATIO
 class Numbers(NamedTuple):
     values: Array  # NaN at gaps
     decimal: str
+
+
+class Spelling(NamedTuple):
+    """What a user has said about the numbers in a file."""
+
+    decimal: str | None = None
+    missing: Sequence[str] = ()
+    exact: bool = False  # values that look like markers are data
+
+
+def starts_as_number(text: str) -> bool:
+    return bool(re.match(r"\W*\d", text))
 
 
 class _Style:
@@ -35,18 +46,18 @@ class _Style:
         return float(word.translate(self.plain)) if self.pattern.fullmatch(word) else np.inf
 
 
-def read_numbers(
-    texts: Sequence[str], place: Callable[[int], str], separator: str, decimal: str | None, missing: str | None
-) -> Numbers:
+def read_numbers(texts: Sequence[str], place: Callable[[int], str], separator: str, spelling: Spelling) -> Numbers:
     """`place` names the cell at a position, for errors."""
     words = [text.strip().lower() for text in texts]
-    markers = GAP_WORDS | {(missing or "").strip().lower()}
+    decimal, missing = spelling.decimal, {word.strip().lower() for word in spelling.missing}
+    markers = GAP_WORDS | missing
 
     def read(mark: str) -> Array:
         style = _Style(mark)
         values = np.array([np.nan if word in markers else style.read(word) for word in words])
-        if np.isfinite(marker := min(_Style(either).read(missing or "") for either in (mark, "."))):
-            values[values == marker] = np.nan
+        for word in missing:
+            if np.isfinite(marker := min(_Style(either).read(word) for either in (mark, "."))):
+                values[values == marker] = np.nan
         return values
 
     readings = {mark: read(mark) for mark in decimal or (".," if "," in "".join(words) or separator == ";" else ".")}
@@ -65,10 +76,10 @@ def read_numbers(
                 f"{place(at)}: {texts[at]!r} could be {values[at]:g} or {other[at]:g}. "
                 "Give the decimal mark with --decimal=. or --decimal=,"
             )
-    if missing is None and (suspect := _undeclared_marker(values)) is not None:
+    if not spelling.exact and (suspect := _undeclared_marker(values)) is not None:
         raise ValueError(
             f"{place(suspect)}: {texts[suspect]!r} lies far from all other values, and looks like a marker for "
-            f"gaps. If it is, pass --missing={texts[suspect].strip()}; if it is data, pass --missing=NA."
+            f"gaps. If it is, pass --missing={texts[suspect].strip()}; if it is data, pass --exact-values."
         )
     return Numbers(values, mark)
 
@@ -76,7 +87,7 @@ def read_numbers(
 def _undeclared_marker(values: Array) -> int | None:
     """The position of a row of nines that stands apart, or of the one negative number, repeated, among positives."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    if len(distinct) > 10:
+    if len(distinct) > 2:
         for end, rest in ((0, distinct[1:]), (-1, distinct[:-1])):
             gap, step = np.abs(rest - distinct[end]).min(), np.median(np.diff(rest))
             nines = _NINES.fullmatch(f"{distinct[end]:.15g}")

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rankfill.compute.arrays import Array, Shape, tiles
+from rankfill.compute.arrays import Array, Shape, narrowed, tiles
 from rankfill.compute.threads import parallel_map, spans
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class Model(ABC):
             mode = int(np.argmax(part.shape))  # the longest mode has the fewest design rows
             others = part.shape[:mode] + part.shape[mode + 1 :]
             values = (scale * part.blocks[mode]) @ part.grid_design(mode)
-            array[box] = np.moveaxis(values.reshape(-1, *others), 0, mode)
+            array[box] = np.moveaxis(narrowed(values, dtype).reshape(-1, *others), 0, mode)
 
         parallel_map(fill, tiles(self.shape, _TILE))
         return array

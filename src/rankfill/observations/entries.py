@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from numbers import Real
 from operator import ge
 from operator import index as as_integer
 
@@ -54,10 +55,17 @@ def cell_name(position: Sequence[int] | Array) -> str:
 
 
 def real_array(name: str, given: ArrayLike) -> Array:
-    """An array of real numbers, in which masked items are NaN."""
+    """An array of real numbers, in which masked items and None are NaN."""
+    if isinstance(given, list | tuple) and any(isinstance(row, np.ma.MaskedArray) for row in given):
+        given = np.ma.array(given)
     array = np.asarray(given)
+    if array.dtype == object and all(item is None or isinstance(item, Real) for item in array.flat):
+        array = array.astype(float)
     if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, with NaN for gaps; its dtype is {array.dtype}.")
+        raise TypeError(
+            f"{name} must hold real numbers, with NaN or None for gaps; its dtype is {array.dtype}. "
+            "For a DataFrame, pass its columns of numbers as frame.to_numpy(float, na_value=numpy.nan)."
+        )
     return np.where(given.mask, np.nan, array) if isinstance(given, np.ma.MaskedArray) else array
 
 
