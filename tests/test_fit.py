@@ -76,6 +76,12 @@ def test_weight_zero_is_a_gap(case, layout):
     np.testing.assert_allclose(weighted.to_dense(), case.fit(data).to_dense(), atol=1e-6)
 
 
+def test_listed_cells_keep_fractional_weights(layout):
+    data, weights = hide(CASES["cp"].truth(), noise=0.1), np.random.default_rng(0).uniform(0.1, 2, (12, 13, 14))
+    listed = rankfill.fit(entries(data), "cp", 3, weights=weights[~np.isnan(data)])
+    np.testing.assert_allclose(listed.to_dense(), rankfill.fit(data, "cp", 3, weights=weights).to_dense(), atol=1e-5)
+
+
 def test_weight_two_is_a_repeated_reading(layout):
     data, weights = hide(CASES["matrix"].truth(), 0, noise=0.3), np.ones((40, 1))
     weights[:10] = 2

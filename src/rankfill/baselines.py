@@ -106,5 +106,6 @@ def _grids(data: Any, propensity: Any) -> tuple[Array, Array]:
 def _unfolded_svd(values: Array, chances: Array, rank: Any, modes: Sequence[int]) -> Array:
     ranks = TuckerFamily.checked(values.shape, rank).rank
     rows = prod(ranks[n] for n in modes)
-    matrix = tenips(matricised(values, modes), min(rows, prod(ranks) // rows), propensity=matricised(chances, modes))
-    return folded(matrix.to_dense(), modes, values.shape)
+    values, chances, shape = matricised(values, modes), matricised(chances, modes), values.shape
+    matrix = reweighted_hosvd(values, min(rows, prod(ranks) // rows), chances, 0, warn=False)
+    return folded(matrix.to_dense(), modes, shape)

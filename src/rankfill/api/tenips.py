@@ -48,10 +48,12 @@ def tenips(data: Any, rank: int | Sequence[int], *, propensity: Any = None, seed
     >>> float(rankfill.tenips(data, 1, propensity=0.5).to_dense().mean().round(1))
     2.0
     """
-    return reweighted_hosvd(data, rank, propensity, seed, diagonal=True)
+    return reweighted_hosvd(data, rank, propensity, seed)
 
 
-def reweighted_hosvd(data: Any, rank: Any, propensity: Any, seed: int | None, *, diagonal: bool) -> Decomposition:
+def reweighted_hosvd(
+    data: Any, rank: Any, propensity: Any, seed: int | None, *, diagonal: bool = True, warn: bool = True
+) -> Decomposition:
     with all_cores(), progress("TenIPS"):
         opened = open_data(data)
         family = TuckerFamily.checked(opened.cells.shape, rank)
@@ -59,7 +61,7 @@ def reweighted_hosvd(data: Any, rank: Any, propensity: Any, seed: int | None, *,
         model = hosvd(array, family.rank, np.dtype("f4" if opened.dtype == np.float32 else "f8"), diagonal=diagonal)
         # Counting takes a pass, and only a slice that the model leaves at zero can be empty.
         faint = any(np.abs(block).max(axis=1).min() < 1e-6 / len(block) for block in model.blocks)
-        empty = [np.flatnonzero(counts == 0) for counts in slice_counts(opened.cells)] if faint else []
+        empty = [np.flatnonzero(counts == 0) for counts in slice_counts(opened.cells)] if warn and faint else []
     if names := name_slices(empty):
         warnings.warn(f"Slices with no observed cell are given zeros: {names}.", UnderdeterminedWarning, stacklevel=3)
     return Decomposition(Scaled(family, model, array.scale, opened.cells.shape), opened.dtype)

@@ -48,7 +48,7 @@ class CellList:
 
     def as_array(self) -> "GappyArray":
         def placed(items: Array, gap: float) -> Array:
-            array = np.full(self.shape, gap)
+            array = np.full(self.shape, gap, float)
             array[tuple(self.coords.T)] = items
             return array
 

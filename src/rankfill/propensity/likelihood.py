@@ -1,8 +1,8 @@
 """NonconvexPE's objective, and a quasi-Newton descent on it that needs no step size.
 
 To the logistic loss it adds, for each mode of length I, ``I/2 log det(1 + w A A' / I)``, where A unfolds the Tucker
-part and w is the loss's mean curvature. That is the price of integrating the block out. It shrinks components
-that chance could explain, spares strong ones, and does not depend on how the factors are scaled.
+part less its mean slice, and w is the loss's mean curvature. That is the price of integrating the block out. It
+shrinks differences that chance could explain, spares strong ones, and does not depend on how the factors are scaled.
 """
 
 from collections import deque
@@ -27,6 +27,8 @@ _TOLERANCE = 0.02
 
 
 class Likelihood:
+    level: Sequence[int] = ()  # modes whose slices all share one row of parameters
+
     def __init__(self, pattern: Pattern) -> None:
         self.pattern, self.counts = pattern, pattern.counts()
         self.seen, self.cells = (float(total.sum()) for total in self.counts[0])
@@ -36,10 +38,11 @@ class Likelihood:
         self.slice_rates = [self._slice_rates(*count) for count in self.counts]
         self.loads = [rates * (1 - rates) / (self.rate * (1 - self.rate)) for rates in self.slice_rates]
 
-    def on(self, pattern: Pattern) -> "Likelihood":
-        """The same objective on slightly more cells, without the cost of counting them."""
+    def on(self, pattern: Pattern, level: Sequence[int]) -> "Likelihood":
+        """The same objective on slightly more cells, which it does not count again, with some modes held level."""
         other = copy(self)
-        other.pattern = pattern
+        other.pattern, other.level = pattern, level
+        other.loads = [np.ones_like(load) if mode in level else load for mode, load in enumerate(self.loads)]
         return other
 
     def _slice_rates(self, seen: Array, cells: Array) -> Array:
@@ -54,14 +57,18 @@ class Likelihood:
     def __call__(self, logits: Logits) -> Loss:
         value, gradient = self.pattern.loss(logits)
         tucker = logits.tucker
-        grams, pull = [block.T @ block for block in tucker.blocks], np.zeros(tucker.core.shape)
+        whole = [block.T @ block for block in tucker.blocks]
         for mode, size in enumerate(tucker.shape):
+            blocks = tucker.with_block(mode, tucker.blocks[mode] - tucker.blocks[mode].mean(axis=0)).blocks
+            grams = [*whole[:mode], blocks[mode].T @ blocks[mode], *whole[mode + 1 :]]
             system = np.eye(len(grams[mode])) + self.curvature / size * tucker.design_moment(mode, grams) @ grams[mode]
             value += size / 2 * np.linalg.slogdet(system)[1]
-            pull += self.curvature * mode_product(tucker.core, np.linalg.inv(system), mode)
-        *turns, core = tucker_gradient(pull, grams, tucker.core)
-        extra = [*map(np.matmul, tucker.blocks, turns), core, 0]
-        return Loss(value, list(map(np.add, gradient, extra)))
+            pull = self.curvature * mode_product(tucker.core, np.linalg.inv(system), mode)
+            *turns, core = tucker_gradient(pull, grams, tucker.core)
+            gradient = list(map(np.add, gradient, [*map(np.matmul, blocks, turns), core, 0]))
+        for mode in self.level:
+            gradient[mode][:] = gradient[mode].mean(axis=0)
+        return Loss(value, gradient)
 
     def core_curvature(self, bases: Sequence[Array]) -> Array:
         """For orthonormal bases, as if each cell's curvature were a product of its slices' loads."""

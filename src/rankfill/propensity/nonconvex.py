@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankfill.compute.arrays import Array, mode_products, orthonormal
+from rankfill.compute.arrays import Array, mode_product, mode_products, orthonormal
 from rankfill.models.tucker import Tucker, TuckerFamily
 from rankfill.propensity.chances import Logits
 from rankfill.propensity.diagnostics import LEVEL, Diagnosis, diagnose, uniformity_test
@@ -38,15 +38,18 @@ def estimate_nonconvex(
     trial = likelihood.minimise(_start(likelihood, rank, max_rank, rng)).model
     p_value = uniformity_test(trial.logit_at(held.coords), held)  # before these cells have any say in the model
     constant = Logits.constant(_logit(likelihood.rate), pattern.shape)
+    level: list[int] = []
     if rank is not None:
         trial = replace(trial, tucker=_cut(trial.tucker.orthogonal(), rank))
-    elif p_value >= LEVEL or _loss(trial := _trimmed(trial, held), held) >= _loss(constant, held):
+    elif p_value < LEVEL:
+        trial, level = _levelled(_trimmed(trial, held), held)
+    if rank is None and (p_value >= LEVEL or _loss(trial, held) >= _loss(constant, held)):
         rate = (likelihood.seen + np.sum(held.signs > 0)) / (likelihood.cells + len(held.signs))
         logits = replace(constant, offset=_logit(rate) + pattern.shift)
         return Estimate(
             logits, (0,) * len(pattern.shape), diagnose(constant.logit_at(held.coords), held, p_value), True
         )
-    final = likelihood.on(pattern).minimise(trial)
+    final = likelihood.on(pattern, level).minimise(trial)
     logits = replace(final.model, offset=final.model.offset + pattern.shift)
     diagnosis = diagnose(trial.logit_at(held.coords), held, p_value)
     return Estimate(logits, logits.tucker.core.shape, diagnosis, final.stop != Stop.LIMIT)
@@ -108,6 +111,20 @@ def _trimmed(logits: Logits, held: Sample) -> Logits:
             else:
                 step //= 2
     return logits
+
+
+def _levelled(logits: Logits, held: Sample) -> tuple[Logits, list[int]]:
+    """Gaps often owe nothing to some modes, in which any difference between slices is noise. Average those out."""
+    level, best = [], _loss(logits, held)
+    for mode, size in enumerate(held.shape):
+        mean = logits.tucker.blocks[mode].mean(axis=0, keepdims=True)
+        tucker = replace(
+            logits.tucker.with_block(mode, np.ones((size, 1))), core=mode_product(logits.tucker.core, mean, mode)
+        )
+        if (loss := _loss(averaged := replace(logits, tucker=tucker), held)) < best:
+            logits, best, level = averaged, loss, [*level, mode]
+    tucker = logits.tucker.orthogonal()
+    return replace(logits, tucker=_cut(tucker, tucker.core.shape)), level
 
 
 def _cut(orthogonal: Tucker, ranks: Sequence[int]) -> Tucker:
