@@ -117,6 +117,12 @@ def test_as_many_cells_as_parameters_are_fitted_exactly():
     np.testing.assert_allclose(filled[1:, 1:], [[4, 6], [6, 9]])
 
 
+def test_a_gap_far_larger_than_the_observed_cells_is_reached():
+    data = np.outer([1.0, 2, 3, 300], [1, 2, 3, 300])
+    data[3, 3] = np.nan
+    assert rankfill.complete(data, rank=1).filled[3, 3] == pytest.approx(90_000)
+
+
 def test_a_few_precise_cells_do_not_decide_alone():
     rng = np.random.default_rng(0)
     noise = np.where(rng.random(MATRIX.shape) < 0.01, 1e-4, 0.1)

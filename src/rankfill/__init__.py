@@ -5,24 +5,32 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rankfill import baselines, theory
+    from rankfill.api.certify import Certificate, certify
     from rankfill.api.complete import Completion, complete
     from rankfill.api.decomposition import Decomposition
+    from rankfill.api.determine import RankFinding, determine_rank
     from rankfill.api.fit import Fit, fit
     from rankfill.api.notices import ConvergenceWarning, UnderdeterminedWarning
     from rankfill.api.propensity import Propensity, estimate_propensity
     from rankfill.api.tenips import tenips
     from rankfill.observations.entries import Entries
+    from rankfill.rank.numerical import UndecidedError
 
 __all__ = [
+    "Certificate",
     "Completion",
     "ConvergenceWarning",
     "Decomposition",
     "Entries",
     "Fit",
     "Propensity",
+    "RankFinding",
+    "UndecidedError",
     "UnderdeterminedWarning",
     "baselines",
+    "certify",
     "complete",
+    "determine_rank",
     "estimate_propensity",
     "fit",
     "tenips",
@@ -32,6 +40,9 @@ __version__ = "0.1.0"
 
 # Names load at their first use, so that the command line's help waits for no numerical library.
 _HOMES = {
+    "api.certify": ("Certificate", "certify"),
+    "api.determine": ("RankFinding", "determine_rank"),
+    "rank.numerical": ("UndecidedError",),
     "api.complete": ("Completion", "complete"),
     "api.decomposition": ("Decomposition",),
     "api.propensity": ("Propensity", "estimate_propensity"),

@@ -15,6 +15,7 @@ from rankfill.compute.arrays import Array
 from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores
 from rankfill.containers import open_data
+from rankfill.observations.support import shortfalls
 from rankfill.propensity.chances import weighted
 from rankfill.solvers.driver import Stop
 from rankfill.solvers.engine import Engine, Fitted, unknowns
@@ -54,13 +55,10 @@ class Fit(Decomposition):
     @property
     def thin_slices(self) -> list[Array]:
         """For each axis, the slices with some cells but fewer than parameters. They lean on the other slices."""
-        thin = []
-        for mode, counts in enumerate(self._fitted.support.counts):
-            needed = np.zeros(len(counts), int)
-            for part in self._fitted.family.parts(mode):
-                needed[part.slices] = part.columns.stop - part.columns.start
-            thin.append(np.flatnonzero((counts > 0) & (counts < needed)))
-        return thin
+        counts = self._fitted.support.counts
+        return [
+            np.flatnonzero(short * n) for short, n in zip(shortfalls(self._fitted.family, counts), counts, strict=True)
+        ]
 
     def __repr__(self) -> str:
         lines = [

@@ -8,6 +8,7 @@ from cyclopts import App, Parameter
 
 from rankfill import __version__
 from rankfill.cli.complete import complete
+from rankfill.cli.rank import rank
 
 app = App(
     name="rankfill",
@@ -18,6 +19,7 @@ app = App(
     result_action="return_value",
 )
 app.command(complete)
+app.command(rank)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -2,12 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
 import rankfill
-from rankfill.cli.source import Reading, integers, is_npy
+from rankfill.cli.source import ModelName, Reading, integers, is_npy
 from rankfill.files.output import replacing
 
 
@@ -17,7 +17,7 @@ def complete(
     *,
     output: Annotated[Path, Parameter(alias="-o")],
     reading: Reading | None = None,
-    model: Literal["matrix", "multiview", "cp", "tucker", "tt"] | None = None,
+    model: ModelName | None = None,
     rank: str | None = None,
     max_rank: int = 100,
     views: str | None = None,

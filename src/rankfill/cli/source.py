@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from rankfill.files.long import LongFile
     from rankfill.files.npy import NpyFile
 
+ModelName = Literal["matrix", "multiview", "cp", "tucker", "tt"]
+
 
 @Parameter(name="*", group="Long tables")
 @dataclass(frozen=True, kw_only=True)

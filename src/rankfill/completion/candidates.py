@@ -76,6 +76,16 @@ class Mean:
 
 
 @dataclass(frozen=True)
+class Zero(Mean):
+    """The array of rank 0."""
+
+    name = "zero"
+
+    def final(self, engine: Engine, seed: int, trial: Constant | None) -> Constant:
+        return Constant(0.0, engine.cells.shape)
+
+
+@dataclass(frozen=True)
 class LowRank:
     family: Family
     strength: float = STRENGTH

@@ -131,7 +131,7 @@ class LongFile:
 
         # NaN stands for an observed cell, and None for a gap that stays empty.
         gaps, fills = np.isnan(self.data.values), filled[known]
-        fills = np.where(np.isnan(fills), None, np.where(gaps, fills, np.nan)).tolist()
+        fills = np.where(np.isnan(fills), np.array(None), np.where(gaps, fills, np.nan)).tolist()
         cells, end = dict(zip(self._records, fills, strict=True)), self._records[-1] + 1
         for number, row in enumerate(table.rows[:end]):
             if number in cells:

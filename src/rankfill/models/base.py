@@ -41,6 +41,10 @@ def following(mode: int, order: int) -> list[int]:
     return [(mode + step) % order for step in range(1, order)]
 
 
+def row_kronecker(left: Array, right: Array) -> Array:
+    return (left[:, :, None] * right[:, None, :]).reshape(len(left), left.shape[1] * right.shape[1])
+
+
 def index_type(shape: Shape) -> type[np.integer[Any]]:
     """The type of the coordinates that the kernels read."""
     return np.uint16 if max(shape) <= 1 << 16 else np.int32
@@ -58,6 +62,10 @@ class Model(ABC):
     @abstractmethod
     def cell_design(self, mode: int) -> Design:
         """A function from cells, by their coordinates in the `following` modes, to padded design rows."""
+
+    @abstractmethod
+    def derivatives(self, rows: Sequence[Array]) -> list[Array]:
+        """From each cell's row of each block, its derivatives in those rows and in the core, in any kind of number."""
 
     @abstractmethod
     def design_moment(self, mode: int, moments: Sequence[Array]) -> Array:
@@ -170,6 +178,10 @@ class Family(ABC):
     @abstractmethod
     def trim(self, wide: Any) -> Model:
         """A member that is close to a member of a `widened` family."""
+
+    @abstractmethod
+    def reduced(self) -> Family:
+        """The same arrays, with each rank lowered to what the shape and the other ranks allow."""
 
     def parts(self, mode: int) -> list[Part]:
         return [Part(slice(0, self.shape[mode]), slice(0, self.widths[mode]))]

@@ -29,6 +29,9 @@ class CP(Model):
         others = following(mode, len(self.blocks))
         return Lookup([self.blocks[n] for n in others], range(len(others)))
 
+    def derivatives(self, rows: Sequence[Array]) -> list[Array]:
+        return [reduce(np.multiply, [*rows[:mode], *rows[mode + 1 :]]) for mode in range(len(rows))]
+
     def design_moment(self, mode: int, moments: Sequence[Array]) -> Array:
         return reduce(np.multiply, [moment for n, moment in enumerate(moments) if n != mode])
 
@@ -82,6 +85,9 @@ class CPFamily(Family):
     def from_tucker(self, tucker: Tucker, rng: np.random.Generator) -> Model:
         small = _decompose(tucker.core, self.rank, rng)
         return CP(tuple(map(np.matmul, tucker.blocks, small.blocks)))
+
+    def reduced(self) -> Family:
+        return self.of_size(self.shape, self.rank)
 
     def widened(self, surplus: int) -> Family:
         return self.of_size(self.shape, self.rank + surplus)

@@ -92,6 +92,12 @@ class MultiViewFamily(Family):
     def from_tucker(self, tucker: Tucker, rng: np.random.Generator) -> Model:
         return self.trim(self.widened(0).from_tucker(tucker, rng))
 
+    def reduced(self) -> Family:
+        r1, r2 = (min(r, view, self.rank[2], self.shape[0]) for r, view in zip(self.rank, self.views, strict=False))
+        if not (r1 and r2):
+            return MatrixFamily(self.shape, r1 + r2)
+        return replace(self, rank=(r1, r2, min(self.rank[2], self.shape[0], r1 + r2)))
+
     def widened(self, surplus: int) -> Family:
         return MatrixFamily.of_size(self.shape, self.rank[2] + surplus)
 

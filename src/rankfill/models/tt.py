@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
 
 from rankfill.compute.arrays import Array, Shape, column_signs, left_vectors, orthonormal
-from rankfill.models.base import Design, Family, Model, following, whole_numbers
+from rankfill.models.base import Design, Family, Model, following, row_kronecker, whole_numbers
 from rankfill.models.tucker import Tucker
 
 
@@ -53,6 +53,13 @@ class Train(Model):
         left, right = map(chain, sides)
         return lambda index: kronecker(left(index), self.bonds[mode], right(index), self.bonds[mode + 1])
 
+    def derivatives(self, rows: Sequence[Array]) -> list[Array]:
+        matrices = [row.reshape(len(row), *bonds) for row, bonds in zip(rows, pairwise(self.bonds), strict=True)]
+        one = np.ones((len(rows[0]), 1, 1), self.dtype)
+        lefts = accumulate(matrices[:-1], np.matmul, initial=one)
+        rights = list(accumulate(matrices[:0:-1], lambda right, matrix: matrix @ right, initial=one))
+        return [row_kronecker(left[:, 0], right[:, :, 0]) for left, right in zip(lefts, rights[::-1], strict=True)]
+
     def design_moment(self, mode: int, moments: Sequence[Array]) -> Array:
         squares = [moment.reshape(bonds * 2) for moment, bonds in zip(moments, pairwise(self.bonds), strict=True)]
         left = right = np.ones((1, 1))
@@ -94,7 +101,7 @@ class TrainFamily(Family):
         if np.shape(rank) == (count + 2,) and rank[0] == rank[-1] == 1:  # as TensorLy writes it
             rank = rank[1:-1]
         wanted = whole_numbers("rank", rank, count, f"{count} positive integers, one between each two axes")
-        family = cls(shape, wanted)._capped()
+        family = cls(shape, wanted).reduced()
         if family.rank != wanted:
             raise ValueError(
                 f"rank={rank} is impossible for the shape {shape}: no tensor-train rank can exceed its neighbour "
@@ -104,9 +111,9 @@ class TrainFamily(Family):
 
     @classmethod
     def of_size(cls, shape: Shape, size: int) -> Self:
-        return cls(shape, (size,) * (len(shape) - 1))._capped()
+        return cls(shape, (size,) * (len(shape) - 1)).reduced()
 
-    def _capped(self) -> Self:
+    def reduced(self) -> Self:
         bonds = list(self.bonds)
         for n in range(1, len(self.shape)):
             bonds[n] = min(bonds[n], bonds[n - 1] * self.shape[n - 1])
@@ -145,7 +152,7 @@ class TrainFamily(Family):
         return Train.of(cars)
 
     def widened(self, surplus: int) -> Family:
-        return replace(self, rank=tuple(r + (surplus + 1) // 2 for r in self.rank))._capped()
+        return replace(self, rank=tuple(r + (surplus + 1) // 2 for r in self.rank)).reduced()
 
     def trim(self, wide: Train) -> Model:
         return wide.rounded(self.bonds)

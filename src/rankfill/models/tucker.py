@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from math import prod
 from operator import index as as_integer
 from typing import Any, Self
@@ -20,7 +21,7 @@ from rankfill.compute.arrays import (
     orthonormal,
     unfold,
 )
-from rankfill.models.base import Design, Family, Model, following, whole_numbers
+from rankfill.models.base import Design, Family, Model, following, row_kronecker, whole_numbers
 
 _TABLE = 1 << 20  # the most items in a table of partial products
 
@@ -50,6 +51,10 @@ class Tucker(Model):
             matrices, key = table.reshape(len(table), -1, width), columns.pop(column)
         lookup, transform = kronecker_lookup(blocks, columns), Transform(matrices, key)
         return lambda index: transform(lookup(index), index)
+
+    def derivatives(self, rows: Sequence[Array]) -> list[Array]:
+        others = [reduce(row_kronecker, [*rows[:mode], *rows[mode + 1 :]]) for mode in range(len(rows))]
+        return [*(other @ unfold(self.core, n).T for n, other in enumerate(others)), row_kronecker(rows[0], others[0])]
 
     def design_moment(self, mode: int, moments: Sequence[Array]) -> Array:
         weighted = self.core
@@ -128,6 +133,9 @@ class TuckerFamily(Family):
 
     def from_tucker(self, tucker: Tucker, rng: np.random.Generator) -> Model:
         return tucker
+
+    def reduced(self) -> Family:
+        return self.capped(self.rank)
 
     def widened(self, surplus: int) -> Family:
         return self.capped(tuple(r + (surplus + 1) // 2 for r in self.rank))

@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 
 from rankfill.compute.arrays import Array, Shape
+from rankfill.models import Family
 from rankfill.observations.cells import Cells, GappyArray, merged_coords
 from rankfill.observations.grid import Grid
 
@@ -62,6 +63,15 @@ def slice_counts(cells: Cells) -> list[Array]:
     if isinstance(cells, GappyArray):
         return list(Grid(cells).slice_counts)
     return [np.bincount(at.astype(np.intp), minlength=n) for at, n in zip(cells.coords.T, cells.shape, strict=True)]
+
+
+def shortfalls(family: Family, counts: Sequence[Array]) -> list[Array]:
+    """For each mode, how many fewer cells than parameters each slice has."""
+    needed = [np.zeros(len(count), int) for count in counts]
+    for mode, need in enumerate(needed):
+        for part in family.parts(mode):
+            need[part.slices] = part.columns.stop - part.columns.start
+    return [np.maximum(need - count, 0) for need, count in zip(needed, counts, strict=True)]
 
 
 def find_support(cells: Cells, counts: Sequence[Array]) -> Support:

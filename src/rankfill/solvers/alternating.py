@@ -10,7 +10,7 @@ import numpy as np
 from rankfill.compute.arrays import Array, mode_products
 from rankfill.compute.threads import parallel_map, spans
 from rankfill.models import Family, Model
-from rankfill.models.base import Part
+from rankfill.models.base import Part, following
 from rankfill.observations.base import Observed
 from rankfill.solvers.driver import EXACT, State
 from rankfill.solvers.shrinkage import Prior, learn_prior
@@ -30,6 +30,7 @@ class Problem:
     data: Observed
     family: Family
     strength: float  # of the shrinkage
+    first_mode: int = 0
 
     @cached_property
     def freedom(self) -> float:
@@ -84,7 +85,7 @@ class _Sweep:
         self.gain = self.unevenness = 0.0
         self.priors: list[tuple[int, Part, Prior]] = []
         moments = [_moment(block) for block in model.blocks]
-        for mode in range(len(moments)):
+        for mode in (problem.first_mode, *following(problem.first_mode, len(moments))):
             self._update_block(mode, self.model.design_moment(mode, moments))
             moments[mode] = _moment(self.model.blocks[mode])
         # A block whose design spans the whole core has already made the best change to it.

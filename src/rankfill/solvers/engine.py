@@ -16,9 +16,11 @@ from rankfill.observations.layout import lay_out, prefers_grid
 from rankfill.observations.support import Support, find_support, slice_counts
 from rankfill.solvers.alternating import Problem
 from rankfill.solvers.driver import State, Stop
+from rankfill.solvers.newton import gauss_newton
 from rankfill.solvers.search import Effort, solve
 
 _LONG_AXIS = 2048
+_FEW_CELLS = 100
 _PARAMETER_BYTES = 96  # the extrapolation keeps several copies of each parameter
 
 
@@ -77,8 +79,16 @@ class Engine:
         groups = [_unpacked(*args, -1) for args in zip(support.groups, self._kept, self.shape, strict=True)]
         return Support(self.cells.shape, counts, groups, support.group_count)
 
-    def fit(self, family: Family, strength: float, effort: Effort, seed: int, start: Fitted | None = None) -> Fitted:
-        """`start` may be a fit of the same kind at a higher rank."""
+    def fit(
+        self,
+        family: Family,
+        strength: float,
+        effort: Effort,
+        seed: int,
+        start: Fitted | None = None,
+        first_mode: int = 0,
+    ) -> Fitted:
+        """`start` may be a fit of the same kind at a higher rank, or one without some slices of `first_mode`."""
         small, subject = family.keeping(self._kept), f"A fit of rank {family.rank} to the shape {self.cells.shape}"
         parameters = sum(map(prod, zip(family.shape, family.widths, strict=True)))
         require_memory(16 * parameters + _PARAMETER_BYTES * small.dimension, subject, "Try a lower rank.")
@@ -88,7 +98,12 @@ class Engine:
             model = model if start.family == family else small.trim(model)
             model = model.with_block(0, model.blocks[0] * (start.scale / data.scale))
             warm = State(model, min((start.rmse / data.scale) ** 2, 1))
-        best, errors = solve(Problem(data, small, strength), effort, np.random.default_rng(seed), warm)
+        best, errors = solve(Problem(data, small, strength, first_mode), effort, np.random.default_rng(seed), warm)
+        # With very few cells, the residuals that shrinkage leaves pass for noise, and keep it up.
+        if best.stop != Stop.EXACT and small.dimension <= data.count <= _FEW_CELLS:
+            exact = gauss_newton(small, best.model, self._packed.as_list(), data.scale)
+            if exact.stop == Stop.EXACT:
+                errors[errors.index(best.error)], best = exact.error, replace(exact, sweeps=best.sweeps + exact.sweeps)
         rmse, *start_rmses = (data.scale * error**0.5 for error in (best.error, *errors))
         model = self._with_empty_slices(best.model, family)
         return Fitted(

@@ -19,7 +19,6 @@ _TRIAL_SWEEPS = 96
 _WIDE_SWEEPS = 30
 _TRIAL_TOLERANCE = 1.0
 _MOST_FAILURES = 6
-_FEW_CELLS = 60
 _TRIAL_WORK = 4e7  # the work of one sweep, in products, at which a single failed start is affordable
 
 
@@ -74,11 +73,6 @@ def solve(problem: Problem, effort: Effort, rng: np.random.Generator, start: Sta
         position = errors.index(best.error)
         best = descend(problem, best, left, effort.tolerance)
         errors[position] = best.error
-    # With very few cells, the residuals that shrinkage leaves pass for noise, and keep it up.
-    if best.stop != Stop.EXACT and family.dimension <= data.count <= _FEW_CELLS:
-        unshrunk = descend(replace(problem, strength=0.0), best, _TRIAL_SWEEPS, TOLERANCE)
-        if unshrunk.stop == Stop.EXACT:
-            errors[errors.index(best.error)], best = unshrunk.error, unshrunk
     return Solution(replace(best, model=best.model.astype(float), sweeps=effort.max_sweeps - left), errors)
 
 

@@ -1,0 +1,164 @@
+"""`rankfill.determine_rank`: the rank of partly observed data, and how much of that is proved."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from rankfill.api.arguments import checked_seed, family_type, model_options, positive_integer
+from rankfill.api.certify import Certificate
+from rankfill.api.decomposition import Decomposition
+from rankfill.api.fit import Fit
+from rankfill.api.notices import UnderdeterminedWarning
+from rankfill.completion.ranks import MAX_RANK, Ladder
+from rankfill.compute.progress import progress
+from rankfill.compute.threads import all_cores
+from rankfill.containers import Opened, open_data
+from rankfill.models import Rank
+from rankfill.observations.cells import Cells
+from rankfill.rank.numerical import UndecidedError
+from rankfill.rank.pattern import Pattern
+from rankfill.rank.search import Search
+from rankfill.rank.verdict import Status, Verdict, judge
+from rankfill.solvers.engine import Fitted
+
+
+class RankFinding:
+    """A rank, and what is proved of it. Print it for the reason and the assumptions.
+
+    Attributes
+    ----------
+    model : str
+    rank : int or tuple of int
+    status : str
+        ``"exact"``, ``"upper bound"`` or ``"estimate"``.
+    reason : str
+    lower_bound : int, tuple of int or None
+        Of the true rank, where a fit is exact.
+    fit : Fit or None
+        The completion that the answer rests on; None for rank 0.
+    certificate : Certificate or None
+        What the pattern proves at the rank of `fit`.
+    """
+
+    def __init__(
+        self, model: str, verdict: Verdict, rounding: float, fit: Fit | None, certificate: Certificate | None
+    ) -> None:
+        self.model, self.fit, self.certificate, self._rounding = model, fit, certificate, rounding
+        self.rank: Rank = verdict.rank
+        self.status, self.reason, self.lower_bound = str(verdict.status), verdict.reason, verdict.lower_bound
+
+    @property
+    def assumptions(self) -> str:
+        if self.status == Status.ESTIMATE:
+            return "Nothing is proved: an estimate assumes independent noise, and misses components that drown in it."
+        return (
+            "This assumes that the true factors are generic, as if drawn from a density regardless of the gaps, and "
+            f"that a relative error under {self._rounding:.0e} is rounding."
+        )
+
+    def __repr__(self) -> str:
+        least = f", at least {self.lower_bound}" if self.status != Status.EXACT and np.any(self.lower_bound) else ""
+        return f"The {self.model} rank is {self.rank} ({self.status}{least})\n{self.reason}.\n{self.assumptions}"
+
+
+def determine_rank(
+    data: Any,
+    model: str,
+    *,
+    max_rank: int = MAX_RANK,
+    completion: Any = None,
+    cutoff: float = 1e-6,
+    views: Sequence[int] | None = None,
+    split: int | None = None,
+    seed: int | None = 0,
+) -> RankFinding:
+    """Find the lowest rank that completes the data, and prove what can be proved of it.
+
+    Parameters
+    ----------
+    data : array, masked array, SciPy sparse array or Entries
+    model : {"matrix", "multiview", "cp", "tucker", "tt"}
+    max_rank : int
+        The limit of the search.
+    completion : array or Decomposition, optional
+        A whole array from any other tool, to be judged in place of a search. It is refined on the observed cells
+        at its own rank, so it need not fit them to the last digit.
+    cutoff : float
+        The singular values of `completion` count from this share of its norm.
+    views, split, seed : optional
+        As for `fit`.
+
+    Returns
+    -------
+    RankFinding
+
+    Warns
+    -----
+    UnderdeterminedWarning
+        If an estimate is at `max_rank`.
+
+    Examples
+    --------
+    >>> import numpy as np, rankfill
+    >>> rng = np.random.default_rng(0)
+    >>> table = rng.normal(size=(30, 3)) @ rng.normal(size=(3, 20))
+    >>> found = rankfill.determine_rank(np.where(rng.random(table.shape) < 0.6, table, np.nan), "matrix")
+    >>> found.rank, found.status
+    (3, 'exact')
+    """
+    kind, seed = family_type(model), checked_seed(seed)
+    if not 0 < cutoff < 1:
+        raise ValueError(f"cutoff must lie between 0 and 1; got {cutoff!r}.")
+    with all_cores(), progress("Determining the rank"):
+        opened = open_data(data)
+        cells, rounding = opened.cells, 3e-7 if opened.dtype.itemsize <= 4 else 1e-10
+        ladder = Ladder(kind, cells.shape, positive_integer("max_rank", max_rank), model_options(kind, views, split))
+        search, coords = (
+            Search(cells, ladder, rounding, seed),
+            cells.as_list().merged(ladder.at(1).shape).coords.astype(np.int32),
+        )
+
+        def pattern(fitted: Fitted) -> Pattern:
+            return Pattern(fitted.family, coords, np.random.default_rng(seed))
+
+        if completion is not None:
+            fitted = search.adopt(_opened_completion(completion, opened), cutoff)
+            reason = "This is the rank of the completion, but no exact fit to the observed cells lies near it"
+        else:
+            fitted, reason = (
+                search.estimate(),
+                "No rank was found that fits exactly by more than chance, and this one best predicts held-out cells",
+            )
+            exact = fitted if fitted is not None and search.is_exact(fitted) else search.climb()
+            with suppress(UndecidedError):
+                if exact is not None and pattern(exact := search.trimmed(exact)).redundant.value:
+                    fitted = exact
+        zero: Rank = (0,) * np.size(rank) if np.ndim(rank := ladder.at(1).rank) else 0
+        if search.engine.observed(ladder.at(1)).is_zero:
+            fitted, verdict = None, Verdict(zero, Status.EXACT, "Every observed cell is zero", zero)
+        elif fitted is not None and search.is_exact(fitted):
+            verdict = judge(pattern(fitted), fitted.model, rounding)
+        else:
+            verdict = Verdict(zero if fitted is None else fitted.family.rank, Status.ESTIMATE, reason)
+    if fitted is None:
+        return RankFinding(kind.name, verdict, rounding, None, None)
+    if completion is None and verdict.status == Status.ESTIMATE and ladder.is_at_limit(fitted.family):
+        message = f"The estimate {verdict.rank} is at the limit of the search. Raise max_rank."
+        warnings.warn(message, UnderdeterminedWarning, stacklevel=2)
+    return RankFinding(
+        kind.name, verdict, rounding, Fit(fitted, opened.dtype), Certificate(pattern(fitted), cells.shape)
+    )
+
+
+def _opened_completion(completion: Any, opened: Opened) -> Cells:
+    cells = open_data(completion.to_dense() if isinstance(completion, Decomposition) else completion).cells.as_array()
+    if cells.shape != opened.cells.shape or cells.count < prod(cells.shape):
+        raise ValueError(
+            f"completion must be a whole array of the data's shape {opened.cells.shape}; it has the shape "
+            f"{cells.shape} and {prod(cells.shape) - cells.count:,} gaps."
+        )
+    return cells
