@@ -116,6 +116,16 @@ def test_the_baselines_follow_their_definitions():
             assert relative(method(form, ranks, propensity=chance), expected) < 1e-8
 
 
+@pytest.mark.parametrize(
+    ("shape", "ranks"), [((30, 20), (3, 3)), ((40, 4, 5), (4, 2, 2)), ((6, 7, 8), (1, 3, 3)), ((4, 5, 6), (4, 5, 6))]
+)
+def test_rect_unfold_is_a_truncated_svd_at_any_shape_and_keeps_float32(shape, ranks):
+    data, chance = sampled(np.random.default_rng(0).normal(size=shape).astype("f4"), low=0.8)
+    found = baselines.rect_unfold(data, ranks, propensity=chance)
+    assert found.dtype == np.float32
+    assert relative(found, truncated(unfolded(np.nan_to_num(data / chance), 0), ranks[0]).reshape(shape)) < 1e-4
+
+
 def test_lstsq_agrees_with_a_generic_solver():
     data, chance = sampled(Case("cp", (6, 4, 3), 2).truth())
     matrix, weights = cvxpy.Variable((6, 12)), unfolded(~np.isnan(data) / chance, 0)

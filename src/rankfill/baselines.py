@@ -106,6 +106,10 @@ def _grids(data: Any, propensity: Any) -> tuple[Array, Array]:
 def _unfolded_svd(values: Array, chances: Array, rank: Any, modes: Sequence[int]) -> Array:
     ranks = TuckerFamily.checked(values.shape, rank).rank
     rows = prod(ranks[n] for n in modes)
-    values, chances, shape = matricised(values, modes), matricised(chances, modes), values.shape
-    matrix = reweighted_hosvd(values, min(rows, prod(ranks) // rows), chances, 0, warn=False)
-    return folded(matrix.to_dense(), modes, shape)
+    rest = [n for n in range(values.ndim) if n not in modes]
+    matrix = matricised(np.where(np.isnan(values), 0, values / chances).astype(values.dtype, copy=False), modes)
+    # The columns keep their own short axes, which spares the slow search for right singular vectors.
+    stacked = matrix.reshape(-1, *(values.shape[n] for n in rest))
+    kept = min(rows, prod(ranks) // rows), *(ranks[n] for n in rest)
+    left = reweighted_hosvd(stacked, kept, 1.0, 0, warn=False).factors[1][0].astype(matrix.dtype)
+    return folded(left @ (left.T @ matrix), modes, values.shape)
