@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from reproductions.output import Table
 from reproductions.tenips.__main__ import EXPERIMENTS, main
@@ -14,7 +15,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def reports(folder):
-    return main(["--size", "18", "--figures", str(folder)])
+    with threadpool_limits(1):  # on a busy machine, BLAS's threads wait for each other far longer than they work
+        return main(["--size", "18", "--figures", str(folder)])
 
 
 def test_every_experiment_reports_and_saves_its_figure(reports, folder):
