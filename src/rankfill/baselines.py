@@ -3,26 +3,38 @@
 Each takes `data` and `propensity` as `rankfill.tenips` does, and those that complete return an array.
 """
 
+import warnings
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rankfill.api.arguments import checked_seed, positive_integer, require_room_to_fill
+from rankfill.api.notices import ConvergenceWarning
 from rankfill.api.propensity import Propensity, by_convex_method, open_propensity
 from rankfill.api.tenips import reweighted_hosvd, tenips
-from rankfill.compute.arrays import Array
+from rankfill.compute.arrays import Array, narrowed
 from rankfill.compute.threads import all_cores
 from rankfill.containers import open_data, open_mask
 from rankfill.models.tucker import Tucker, TuckerFamily
 from rankfill.propensity.chances import Logits, dense_pair
 from rankfill.propensity.convex import folded, matricised, square_modes
 from rankfill.propensity.patterns import Mask
-from rankfill.solvers.driver import Step, drive
-from rankfill.solvers.nuclear import Splitting
+from rankfill.solvers.driver import Step, Stop, drive
+from rankfill.solvers.nuclear import Splitting, least_nuclear_norm
 
-__all__ = ["convex_pe_rect", "gradient_descent_pe", "hosvd_w", "lstsq", "rect_unfold", "so_hosvd", "sq_unfold"]
+__all__ = [
+    "convex_pe_rect",
+    "gradient_descent_pe",
+    "hosvd_w",
+    "lstsq",
+    "nuclear_norm",
+    "rect_unfold",
+    "so_hosvd",
+    "sq_unfold",
+]
 
 
 def hosvd_w(data: Any, rank: int | Sequence[int], *, propensity: Any = None) -> Array:
@@ -113,3 +125,25 @@ def _unfolded_svd(values: Array, chances: Array, rank: Any, modes: Sequence[int]
     kept = min(rows, prod(ranks) // rows), *(ranks[n] for n in rest)
     left = reweighted_hosvd(stacked, kept, 1.0, 0, warn=False).factors[1][0].astype(matrix.dtype)
     return folded(left @ (left.T @ matrix), modes, values.shape)
+
+
+def nuclear_norm(data: Any, unfoldings: str = "square", *, tolerance: float = 1e-8, max_sweeps: int = 2000) -> Array:
+    """The completion with the least nuclear norm, which needs no rank and no propensity.
+
+    A tensor's norm is that of its ``"square"`` unfolding (for CP), or the sum over its ``"axes"`` (for Tucker) or its
+    ``"sequential"`` unfoldings (for a tensor train). It stops at a relative change of `tolerance` in a sweep.
+    """
+    values = _grids(data, 1.0)[0]
+    shape, axes = values.shape, tuple(range(values.ndim))
+    kinds = {"square": [square_modes(shape)], "axes": [(n,) for n in axes], "sequential": [axes[:n] for n in axes[1:]]}
+    if unfoldings not in kinds:
+        raise ValueError(f"unfoldings must be one of {', '.join(map(repr, kinds))}; got {unfoldings!r}.")
+    if not 0 < tolerance < 1:
+        raise ValueError(f"tolerance must lie between 0 and 1; got {tolerance!r}.")
+    ways = [(partial(matricised, modes=rows), partial(folded, modes=rows, shape=shape)) for rows in kinds[unfoldings]]
+    tolerance = max(tolerance, float(np.finfo(values.dtype).eps))  # below which it would be fitting the rounding
+    last = least_nuclear_norm(values, ways, positive_integer("max_sweeps", max_sweeps), tolerance)
+    if last.stop == Stop.LIMIT:
+        message = f"The completion had not settled after {last.sweeps} sweeps. Raise max_sweeps or tolerance."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return narrowed(last.model, values.dtype)
