@@ -63,7 +63,7 @@ def test_tenips_copies_neither_the_array_nor_an_unfolding():
 
 
 def test_estimated_propensities_remove_the_bias_of_uneven_gaps():
-    truth = Case("tucker", (50, 50, 50), (1, 1, 1)).truth()
+    truth = np.einsum("i,j,k->ijk", *np.random.default_rng(1).choice([-1.0, 1.0], (3, 50)))
     chance = np.linspace(0.2, 0.9, len(truth))[:, None, None]
     data = np.where(np.random.default_rng(0).random(truth.shape) < chance, truth, np.nan)
     estimated, constant = (rankfill.tenips(data, 1, propensity=p).to_dense() for p in (None, 0.5))

@@ -115,7 +115,7 @@ def _trimmed(logits: Logits, held: Sample) -> Logits:
 
 def _levelled(logits: Logits, held: Sample) -> tuple[Logits, list[int]]:
     """Gaps often owe nothing to some modes, in which any difference between slices is noise. Average those out."""
-    level, best = [], _loss(logits, held)
+    level, best = list[int](), _loss(logits, held)
     for mode, size in enumerate(held.shape):
         mean = logits.tucker.blocks[mode].mean(axis=0, keepdims=True)
         tucker = replace(

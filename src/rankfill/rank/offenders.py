@@ -5,8 +5,9 @@ cells of which more are independent at the offender's rank than at the given one
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, islice
 from math import prod
 from typing import NamedTuple
 
@@ -20,11 +21,12 @@ from rankfill.models.tt import TrainFamily
 from rankfill.models.tucker import TuckerFamily
 from rankfill.rank.exact import greedy_basis, random_jacobian
 from rankfill.rank.numerical import UndecidedError
-from rankfill.rank.pattern import Basis, Finding, Pattern
+from rankfill.rank.pattern import Basis, Finding, Pattern, in_box
 
 _FEW_CELLS = 400
 _SHUFFLED_CELLS = 2000  # all the shuffles of a small pattern together
-_MOST_BOXES = 200
+_MOST_CHOICES = 64  # of modes to narrow
+_MOST_TRIES = 6
 
 
 class Bound(NamedTuple):
@@ -32,11 +34,16 @@ class Bound(NamedTuple):
     witnesses: dict[Rank, Array | None]  # up to the first offender that has none
 
 
+class _Box(NamedTuple):
+    cells: int
+    slices: list[Array]
+
+
 def bounds_rank(pattern: Pattern) -> Bound:
     witnesses: dict[Rank, Array | None] = {}
-    basis = Basis.COUNTING
+    basis, boxes = Basis.COUNTING, _boxes(pattern) if np.ndim(pattern.family.rank) else []
     for offender in offenders(pattern.family):
-        witnesses[offender.rank], own = _witness(pattern, offender)
+        witnesses[offender.rank], own = _witness(pattern, offender, boxes)
         basis = max(basis, own)
         if witnesses[offender.rank] is None:
             return Bound(Finding(False, own), witnesses)
@@ -83,39 +90,48 @@ def _factors(product: int, count: int) -> Iterator[tuple[int, ...]]:
         yield from ((first, *others) for others in _factors(-(-product // first), count - 1))
 
 
-def _witness(pattern: Pattern, offender: Family) -> Finding[Array | None]:
+def _witness(pattern: Pattern, offender: Family, boxes: list[_Box]) -> Finding[Array | None]:
     if isinstance(offender, CPFamily):  # one more component gains on any cells that are not independent
         return Finding(pattern.coords if pattern.redundant.value else None, pattern.redundant.basis)
-    basis = Basis.COUNTING
-    for cells in _boxes(pattern):
-        own, other = Pattern(pattern.family, cells, pattern.rng).packed, Pattern(offender, cells, pattern.rng).packed
-        if own.family.dimension < min(len(cells), other.family.dimension):
-            try:
-                count, rests_on = other.independent
-            except UndecidedError:
-                count, rests_on = 0, Basis.NUMERICAL
-            if count > own.family.dimension:
-                return Finding(cells, rests_on)
-            basis = max(basis, rests_on)
+
+    def promise(box: _Box) -> int:
+        own, other = (family.keeping(box.slices).reduced().dimension for family in (pattern.family, offender))
+        return min(box.cells, other) - own
+
+    basis, tries = Basis.COUNTING, 0
+    for box in (box for box in boxes if tries < _MOST_TRIES and promise(box) > 0):
+        cells = pattern.coords[in_box(pattern.coords, box.slices)]
+        own, other = (Pattern(family, cells, pattern.rng).packed for family in (pattern.family, offender))
+        # To count the independent cells of a large box takes a solve for each one that is lacking.
+        if other.is_small or not other.lacking:
+            with suppress(UndecidedError):
+                tries, basis = tries + 1, max(basis, rests_on := Basis.EXACT if other.is_small else Basis.NUMERICAL)
+                if (other.is_small or other.finite.value) and other.independent.value > own.family.dimension:
+                    return Finding(cells, rests_on)
     if len(pattern.coords) <= _FEW_CELLS and pattern.packed.is_small:
         return Finding(_witness_among_prefixes(pattern, offender), Basis.EXACT)
     return Finding(None, basis)
 
 
-def _boxes(pattern: Pattern) -> list[Array]:
-    """The cells of each view, of the fullest one, two or four slices of some modes, and all; the fewest first."""
-    coords, order = pattern.coords, len(pattern.counts)
-    found = [coords] + [
-        coords[np.isin(coords[:, 1], np.r_[part.slices])]
-        for part in pattern.family.parts(1)[:2]
-        if len(pattern.family.parts(1)) > 1
-    ]
-    places = [np.argsort(np.argsort(-counts, kind="stable")) for counts in pattern.counts]
-    choices = [modes for count in range(1, order - 1) for modes in combinations(range(order), count)]
-    for modes in choices[:_MOST_BOXES]:
-        depth = np.max([places[n][coords[:, n]] for n in modes], axis=0)
-        found += [coords[depth < kept] for kept in (1, 2, 4)]
-    return sorted(filter(len, found), key=len)
+def _boxes(pattern: Pattern) -> list[_Box]:
+    """The whole, each view, and the fullest 1, 2, 4... slices of some modes; those with the fewest cells first."""
+    used, coords = pattern.support.used, pattern.coords
+    boxes = [_Box(len(coords), used)]
+    for part in pattern.family.parts(1):
+        columns = used[1][(part.slices.start <= used[1]) & (used[1] < part.slices.stop)]
+        if 0 < len(columns) < len(used[1]):
+            boxes.append(_Box(int(pattern.counts[1][columns].sum()), [used[0], columns]))
+    fullest = [np.argsort(-counts, kind="stable") for counts in pattern.counts]
+    depths = [np.argsort(order)[at] for order, at in zip(fullest, coords.T, strict=True)]
+    choices = (modes for count in range(1, len(used)) for modes in combinations(range(len(used)), count))
+    for modes in islice(choices, _MOST_CHOICES if len(pattern.family.parts(1)) == 1 else 0):
+        inside = np.bincount(np.max([depths[n] for n in modes], axis=0)).cumsum()
+        for kept in 2 ** np.arange((len(inside) - 1).bit_length()):
+            slices = [
+                np.sort(fullest[n][: min(kept, len(used[n]))]) if n in modes else used[n] for n in range(len(used))
+            ]
+            boxes.append(_Box(int(inside[kept - 1]), slices))
+    return sorted(boxes, key=lambda box: box.cells)
 
 
 def _witness_among_prefixes(pattern: Pattern, offender: Family) -> Array | None:

@@ -130,7 +130,7 @@ class Pattern:
         if surplus < 0:
             return Finding(False, Basis.COUNTING)
         if surplus == 0 and not core.is_small and not core._is_rigid_by_part:
-            return Finding(core._null_spaces.freedom(1) == 0, Basis.NUMERICAL)
+            return Finding(core._seems_rigid, Basis.NUMERICAL)
         return Finding(self.independent.value == self.dimension, self.independent.basis)
 
     @cached_property
@@ -166,6 +166,8 @@ class Pattern:
             return Finding(self._span.rank, Basis.EXACT)
         if self._is_rigid_by_part:
             return Finding(self.family.dimension, Basis.EXACT)
+        if not self.lacking and self._seems_rigid:
+            return Finding(self.dimension, Basis.NUMERICAL)
         if len(self.coords) < self.dimension:
             return Finding(len(self.coords) - self._null_spaces.redundancy(), Basis.NUMERICAL)
         return Finding(self.dimension - self._null_spaces.freedom(), Basis.NUMERICAL)
@@ -186,12 +188,22 @@ class Pattern:
         return bool(part._span.rank + np.minimum(counts[order[taken:]], rank).sum() == self.family.dimension)
 
     @cached_property
+    def _seems_rigid(self) -> bool:
+        return self._null_spaces.freedom(1) == 0
+
+    @cached_property
     def _span(self) -> Span:
         return Span(self.family, self.coords, self.rng)
 
     @cached_property
     def _null_spaces(self) -> NullSpaces:
-        return NullSpaces(Jacobian(self.family, self.family.random(self.rng), self.coords), self.rng)
+        # In this order the largest block is read from front to back, which is several times quicker.
+        coords = self.coords[np.argsort(self.coords[:, np.argmax(self.family.shape)])]
+        return NullSpaces(Jacobian(self.family, self.family.random(self.rng), coords), self.rng)
+
+
+def in_box(coords: Array, slices: Sequence[Array]) -> Array:
+    return np.all([np.isin(at, kept, kind="table") for at, kept in zip(coords.T, slices, strict=True)], axis=0)
 
 
 def renumbered(coords: Array, slices: Sequence[Array]) -> Array:

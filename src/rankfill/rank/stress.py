@@ -16,7 +16,7 @@ from rankfill.models import Family, Model
 from rankfill.models.jacobian import Jacobian
 from rankfill.rank.exact import parameter_count
 from rankfill.rank.numerical import NullSpaces, UndecidedError
-from rankfill.rank.pattern import Pattern, renumbered
+from rankfill.rank.pattern import Pattern, in_box, renumbered
 
 _LARGEST_BOX = 2e7
 _MOST_FIBRES = 4000
@@ -45,9 +45,7 @@ def _dense_parts(pattern: Pattern) -> Iterator[tuple[list[Array], Array]]:
         slices = [_fullest(family, mode, counts, scale) for mode, counts in enumerate(pattern.counts)]
         if prod(map(len, slices)) > _LARGEST_BOX:
             return
-        inside = np.all(
-            [np.isin(at, kept, kind="table") for at, kept in zip(pattern.coords.T, slices, strict=True)], axis=0
-        )
+        inside = in_box(pattern.coords, slices)
         ratio = np.count_nonzero(inside) / family.keeping(slices).reduced().dimension
         if ratio >= ratios[0] or inside.all():
             yield slices, renumbered(pattern.coords[inside], slices)
