@@ -134,8 +134,12 @@ def nuclear_norm(data: Any, unfoldings: str = "square", *, tolerance: float = 1e
     ``"sequential"`` unfoldings (for a tensor train). It stops at a relative change of `tolerance` in a sweep.
     """
     values = _grids(data, 1.0)[0]
-    shape, axes = values.shape, tuple(range(values.ndim))
-    kinds = {"square": [square_modes(shape)], "axes": [(n,) for n in axes], "sequential": [axes[:n] for n in axes[1:]]}
+    shape, axes = values.shape, range(values.ndim)
+    kinds: dict[str, Sequence[Sequence[int]]] = {
+        "square": [square_modes(shape)],
+        "axes": [(n,) for n in axes],
+        "sequential": [axes[:n] for n in axes[1:]],
+    }
     if unfoldings not in kinds:
         raise ValueError(f"unfoldings must be one of {', '.join(map(repr, kinds))}; got {unfoldings!r}.")
     if not 0 < tolerance < 1:
