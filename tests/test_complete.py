@@ -36,7 +36,7 @@ def test_the_choice_does_not_depend_on_the_limit():
     data = hide(MATRIX, noise=0.1)
     assert [rankfill.complete(data, max_rank=limit).rank for limit in (5, 10, 20)] == [3, 3, 3]
     with pytest.warns(rankfill.UnderdeterminedWarning, match="limit"):
-        assert rankfill.complete(data, max_rank=2).rank == 2
+        assert rankfill.complete(data, model="matrix", max_rank=2).rank == 2
 
 
 @pytest.mark.parametrize("shape", [(50, 40), (12, 13, 14)])

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rankfill import baselines, theory
     from rankfill.api.certify import Certificate, certify
-    from rankfill.api.complete import Completion, complete
+    from rankfill.api.complete import complete
+    from rankfill.api.completion import Completion
     from rankfill.api.decomposition import Decomposition
     from rankfill.api.determine import RankFinding, determine_rank
     from rankfill.api.fit import Fit, fit
@@ -43,7 +44,8 @@ _HOMES = {
     "api.certify": ("Certificate", "certify"),
     "api.determine": ("RankFinding", "determine_rank"),
     "rank.numerical": ("UndecidedError",),
-    "api.complete": ("Completion", "complete"),
+    "api.complete": ("complete",),
+    "api.completion": ("Completion",),
     "api.decomposition": ("Decomposition",),
     "api.propensity": ("Propensity", "estimate_propensity"),
     "api.tenips": ("tenips",),

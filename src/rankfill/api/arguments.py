@@ -8,6 +8,7 @@ import numpy as np
 
 from rankfill.compute.arrays import Shape
 from rankfill.compute.memory import require_memory
+from rankfill.containers import Labels
 from rankfill.models import FAMILIES, Family
 from rankfill.models.base import whole_numbers
 
@@ -36,6 +37,17 @@ def checked_seed(seed: Any) -> int:
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise ValueError(f"seed must be an integer that is not negative, or None for a new one; got {seed!r}.")
     return int(seed)
+
+
+def axis_number(name: str, given: Any, order: int, labels: Labels | None) -> int:
+    """An axis, given by its number or its name."""
+    names = list(labels or ())
+    if isinstance(given, str) and given in names:
+        return names.index(given)
+    if isinstance(given, int | np.integer) and not isinstance(given, bool) and -order <= given < order:
+        return int(given) % order
+    named = f", or one of {', '.join(map(repr, names))}" if names else ""
+    raise ValueError(f"{name} must name an axis from 0 to {order - 1}{named}; got {given!r}.")
 
 
 def require_room_to_fill(shape: Shape, dtype: np.dtype[Any]) -> None:

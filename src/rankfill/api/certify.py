@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rankfill.api.arguments import checked_seed, family_type, model_options, require_room_to_fill
-from rankfill.api.notices import Labels, name_slices
+from rankfill.api.notices import name_slices
 from rankfill.compute.arrays import Array, Shape
 from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores, spans
-from rankfill.containers import open_mask
+from rankfill.containers import Labels, open_mask
 from rankfill.models import Rank
 from rankfill.observations.cells import merged_coords
 from rankfill.observations.entries import checked_coords

@@ -13,7 +13,6 @@ from rankfill.api.certify import Certificate
 from rankfill.api.decomposition import Decomposition
 from rankfill.api.fit import Fit
 from rankfill.api.notices import UnderdeterminedWarning
-from rankfill.completion.ranks import MAX_RANK, Ladder
 from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores
 from rankfill.containers import Opened, open_data
@@ -24,6 +23,7 @@ from rankfill.rank.pattern import Pattern
 from rankfill.rank.search import Search
 from rankfill.rank.verdict import Status, Verdict, judge
 from rankfill.solvers.engine import Fitted
+from rankfill.tuning.ranks import MAX_RANK, Ladder
 
 
 class RankFinding:

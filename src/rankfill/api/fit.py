@@ -162,15 +162,15 @@ def fit(
     return Fit(fitted, opened.dtype)
 
 
-def warn_of_doubts(fitted: Fitted) -> None:
+def warn_of_doubts(fitted: Fitted, stacklevel: int = 3) -> None:
     if fitted.stop not in (Stop.EXACT, Stop.CONVERGED):
         message = (
             f"The fit had not settled after {fitted.sweeps} sweeps ({fitted.stop}). Try a lower rank or more sweeps."
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
     if (free := unknowns(fitted.family, fitted.support)) > (cells := fitted.support.observed):
         message = (
             f"Rank {fitted.family.rank} has {free:,} free parameters, but only {cells:,} cells are observed, so the "
             "data does not determine the fit. Try a lower rank."
         )
-        warnings.warn(message, UnderdeterminedWarning, stacklevel=3)
+        warnings.warn(message, UnderdeterminedWarning, stacklevel=stacklevel)

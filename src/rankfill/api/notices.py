@@ -1,11 +1,9 @@
 """The warnings that rankfill gives, and the words that they share with printed results."""
 
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 from rankfill.compute.arrays import Array
-
-Labels: TypeAlias = Mapping[str, Sequence[str]]  # each axis's name, and its slices' names
+from rankfill.containers import Labels
 
 _NAMED = 5
 
@@ -28,3 +26,12 @@ def name_slices(slices: Sequence[Array], labels: Labels | None = None) -> str:
             more = f" and {len(found) - _NAMED:,} more" if len(found) > _NAMED else ""
             phrases.append(f"{', '.join(names)}{more} on axis {axes[axis][0] if axes else axis}")
     return "; ".join(phrases)
+
+
+def name_cells(coords: Array, labels: Labels | None = None) -> str:
+    """For example ``(3, 7), (4, 0) and 12 more``."""
+    axes = list((labels or {}).values())
+    cells = [", ".join(axes[n][k] if axes else str(k) for n, k in enumerate(cell)) for cell in coords[:_NAMED]]
+    return ", ".join(f"({cell})" for cell in cells) + (
+        f" and {len(coords) - _NAMED:,} more" if len(coords) > _NAMED else ""
+    )

@@ -44,6 +44,8 @@ def complete(
     """
     if is_npy(source) != is_npy(output) and output.suffix:
         raise ValueError(f"The output has the input's format, so end its name in {source.suffix or '.csv'}.")
+    from rankfill.api.summary import summary
+
     ranks, widths = integers("--rank", rank), integers("--views", views)
     with replacing(output, source) as file:
         opened = (reading or Reading()).open(source)
@@ -51,4 +53,4 @@ def complete(
         result = rankfill.complete(opened.data, model=model, rank=pinned, max_rank=max_rank, views=widths, seed=seed)
         opened.write(result.filled, file)
     # Where the data itself goes to a pipe or the terminal, the summary keeps out of it.
-    print(*opened.notes, result._summary(opened.labels), sep="\n", file=sys.stdout if output.is_file() else sys.stderr)
+    print(*opened.notes, summary(result, opened.labels), sep="\n", file=sys.stdout if output.is_file() else sys.stderr)

@@ -1,1 +1,1 @@
-"""The choice of a fill: candidates, their scores on held-out cells, and the search among them."""
+"""The default fill: the scale of the data, several methods, their blend, and its intervals."""

@@ -14,6 +14,8 @@ Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 Box: TypeAlias = tuple[slice, ...]
 
+_NARROW = 12
+
 
 def unfold(array: Array, mode: int) -> Array:
     """The matrix with one row for each slice along `mode`."""
@@ -26,7 +28,10 @@ def mode_product(array: Array, matrix: Array, mode: int) -> Array:
     """Multiply every fibre along `mode` by `matrix`."""
     before, size, after = array.shape[:mode], array.shape[mode], array.shape[mode + 1 :]
     fibres = array.reshape(-1, size, prod(after))
-    product = fibres[:, :, 0] @ matrix.T if prod(after) == 1 else matrix @ fibres
+    if prod(after) < _NARROW and (prod(after) == 1 or size > _NARROW):  # BLAS is slow on many narrow matrices
+        product = (fibres.mT.reshape(-1, size) @ matrix.T).reshape(len(fibres), prod(after), len(matrix)).mT
+    else:
+        product = matrix @ fibres
     return np.reshape(product, (*before, len(matrix), *after))
 
 
@@ -35,6 +40,16 @@ def mode_products(array: Array, matrices: Sequence[Array]) -> Array:
     for mode in sorted(range(array.ndim), key=lambda n: matrices[n].shape[0] / matrices[n].shape[1]):
         array = mode_product(array, matrices[mode], mode)
     return array
+
+
+def margins(array: Array) -> list[Array]:
+    """The sum of each slice along each mode, in float32."""
+    rest, sums = array.astype(np.float32, copy=False), []
+    for size in array.shape:
+        flat = rest.reshape(size, -1)
+        sums.append(flat @ np.ones(flat.shape[1], np.float32))
+        rest = np.ones(size, np.float32) @ flat
+    return sums
 
 
 def orthonormal(matrix: Array) -> tuple[Array, Array]:

@@ -1,9 +1,9 @@
 """NumPy arrays, masked arrays, SciPy sparse arrays and `Entries`."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,12 +12,17 @@ from rankfill.compute.threads import parallel_map
 from rankfill.observations.cells import TILE, CellList, Cells, GappyArray
 from rankfill.observations.entries import Entries, cell_name, checked_shape, real_array
 
+Labels: TypeAlias = Mapping[str, Sequence[str]]  # each axis's name, and its slices' names
+
 
 @dataclass(frozen=True, eq=False)
 class Opened:
     cells: Cells
     wrap: Callable[[Array], Any] = np.asarray  # puts a filled array into the user's kind of container
     source: tuple[Entries, Array | slice] | None = None  # listed data as it came, and which of its cells are observed
+    labels: Labels | None = None
+    dated: tuple[int, ...] = ()  # the axes whose labels are times, in rising order
+    variables: int | None = None  # the axis whose labels name variables, which may be in unlike units
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -25,7 +30,7 @@ class Opened:
         return self.cells.values.dtype if self.cells.values.dtype.kind == "f" else np.dtype(float)
 
 
-def open_data(data: Any, weights: Any = None) -> Opened:
+def open_data(data: Any, weights: Any = None, *, may_be_empty: bool = False) -> Opened:
     if _is_sparse(data):
         data = _sparse_entries(data)
     if isinstance(data, Entries):
@@ -34,7 +39,7 @@ def open_data(data: Any, weights: Any = None) -> Opened:
         opened = Opened(_gridded(data.data, np.ma.getmaskarray(data), weights), _masked)
     else:
         opened = Opened(_gridded(data, None, weights))
-    if opened.cells.count == 0:
+    if opened.cells.count == 0 and not may_be_empty:
         raise ValueError("Nothing is observed: every cell of data is NaN, masked or of weight 0.")
     return opened
 

@@ -89,8 +89,11 @@ class Observed(ABC):
         """A function that gives the sums for a span of slices, in the model's dtype."""
 
     @abstractmethod
-    def solve(self, gram: Array, columns: slice, ridge: Array, right: Array) -> Array:
-        """For each slice, the solution of ``(gram[columns, columns] + ridge) x = right``."""
+    def solve(self, gram: Array, columns: slice, ridge: Array, right: Array, kicks: Array | None = None) -> Array:
+        """For each slice, the solution of ``(gram[columns, columns] + ridge) x = right``.
+
+        `kicks` times the system's Cholesky factor is added to `right`, so that normal ones give a posterior draw.
+        """
 
     @abstractmethod
     def gram_product(self, mode: int, vectors: Array, *, diagonal: bool = False) -> tuple[Array, Array]:

@@ -1,17 +1,21 @@
 """Checked data in the form in which it came, an array or a list. Neither copies or changes the user's arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rankfill.compute.arrays import Array, Box, Shape, tiles
 from rankfill.compute.threads import parallel_map, spans
 from rankfill.observations.entries import cell_keys
 
 TILE = 1 << 17
+
+Where: TypeAlias = Box | Array  # a box of cells, or their coordinates
+Change: TypeAlias = Callable[[Array, Where], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,9 @@ class CellList:
 
     def without(self, coords: Array) -> Self:
         return self.select(~np.isin(cell_keys(self.coords, self.shape), cell_keys(coords, self.shape)))
+
+    def mapped(self, change: Change, dtype: DTypeLike) -> Self:
+        return replace(self, values=change(self.values, self.coords).astype(dtype))
 
     def sample(self, most: int) -> "CellList":
         """All the cells, or up to `most` of them at random."""
@@ -82,6 +89,20 @@ class GappyArray:
         hidden[tuple(coords.T)] = True
         return replace(self, hidden=hidden)
 
+    def mapped(self, change: Change, dtype: DTypeLike) -> Self:
+        """The changed values, with NaN at every gap."""
+        values = np.empty(self.shape, dtype)
+
+        def fill(box: Box) -> None:
+            values[box] = change(np.where(self.seen(box), self.values[box], np.nan), box)
+
+        parallel_map(fill, tiles(self.shape, TILE))
+        return type(self)(values, None, self.weights)
+
+    def plain(self, dtype: DTypeLike) -> Self:
+        """A copy with NaN at every gap."""
+        return self.mapped(lambda values, _: values, dtype)
+
     def seen(self, box: Box = ()) -> Array:
         values = self.values[box]
         seen: Array = np.equal(values, values, order="C")
@@ -127,6 +148,21 @@ class GappyArray:
 
 
 Cells: TypeAlias = CellList | GappyArray
+
+
+def pick(array: Array, where: Where) -> Array:
+    """The items of an array, which may broadcast along some axes, at some cells."""
+    index = where if isinstance(where, tuple) else where.T
+    whole = slice(None) if isinstance(where, tuple) else 0
+    return array[tuple(at if size > 1 else whole for at, size in zip(index, array.shape, strict=True))]
+
+
+def listed(box: Box) -> Array:
+    return np.mgrid[box].reshape(len(box), -1).T
+
+
+def extent(where: Where) -> Shape:
+    return tuple(span.stop - span.start for span in where) if isinstance(where, tuple) else (len(where),)
 
 
 def joined(lists: list[CellList]) -> CellList:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.compute.arrays import Array, Box, mode_products, tiles, unfold
+from rankfill.compute.arrays import Array, Box, margins, mode_products, tiles, unfold
 from rankfill.compute.threads import for_each, spans
 from rankfill.models import Model
 from rankfill.observations.base import Equations, Observed, SliceSums, Totals, diagonal_boost
 from rankfill.observations.cells import TILE, GappyArray
-from rankfill.observations.tiled import Tiled, margins, sum_over
+from rankfill.observations.tiled import Tiled, sum_over
 
 _TILE_SLICES = 512
 _PAIRS = 1 << 20  # the most products of design items to hold at once
@@ -27,7 +27,7 @@ class Grid(Observed):
 
         def survey(box: Box) -> tuple[Box, Totals, list[Array]]:
             values, weights, seen = array.read(box)
-            sums = margins(seen)
+            sums = [margin.astype(np.int64) for margin in margins(seen)]
             return box, Totals.of(values, weights, int(sums[0].sum())), sums
 
         def record(found: tuple[Box, Totals, list[Array]]) -> None:
@@ -84,9 +84,11 @@ class Grid(Observed):
 
         return slice_sums
 
-    def solve(self, gram: Array, columns: slice, ridge: Array, right: Array) -> Array:
+    def solve(self, gram: Array, columns: slice, ridge: Array, right: Array, kicks: Array | None = None) -> Array:
         systems = gram[:, columns, columns] + ridge
         np.einsum("sii->si", systems)[...] *= diagonal_boost(gram.dtype)
+        if kicks is not None:
+            right = right + (np.linalg.cholesky(systems) @ kicks[:, :, None])[:, :, 0]
         return np.linalg.solve(systems, right[:, :, None])[:, :, 0]
 
     def gram_product(self, mode: int, vectors: Array, *, diagonal: bool = False) -> tuple[Array, Array]:

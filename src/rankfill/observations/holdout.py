@@ -12,14 +12,25 @@ _ENOUGH = 1000  # small data takes further folds until this many cells are score
 _MOST = 200_000
 
 
-def held_out(cells: Cells, seed: int) -> list[CellList]:
-    """Disjoint random folds, which depend on neither the order of the cells nor their container."""
-    folds = min(-(-_ENOUGH * _FOLDS // cells.count), _FOLDS)
-    share = min(folds / _FOLDS, _MOST / cells.count)
+def fold_count(count: int) -> int:
+    return min(-(-_ENOUGH * _FOLDS // count), _FOLDS)
+
+
+def fold_size(count: int) -> float:
+    return min(count / _FOLDS, _MOST)
+
+
+def held_out(cells: Cells, seed: int, folds: int | None = None, part: float = 1.0) -> list[CellList]:
+    """Disjoint random folds, which depend on neither the order of the cells nor their container.
+
+    Each has `part` of the usual size.
+    """
+    folds = folds or fold_count(cells.count)
+    share = part * folds * fold_size(cells.count) / cells.count
     pool = joined([piece.select(_draws(piece, seed) < share) for piece in cells.pieces(4 * TILE)])
     pool = pool.select(np.argsort(_draws(pool, seed)))
     parts = [pool.select(span) for span in spans(0, pool.count, -(-pool.count // folds))]
-    return [part for part in parts if part.count < cells.count]
+    return [fold for fold in parts if fold.count < cells.count]
 
 
 def _draws(cells: CellList, seed: int) -> Array:

@@ -151,10 +151,13 @@ def gram_product(
 
 
 @kernel
-def solve(gram: Array, skip: int, ridge: Array, boost: float, right: Array, work: Array, out: Array) -> None:
+def solve(
+    gram: Array, skip: int, ridge: Array, boost: float, right: Array, kicks: Array, work: Array, out: Array
+) -> None:
     """Solve each slice's symmetric system, one slice in each lane, by Gaussian elimination.
 
     The system is `gram` from row and column `skip` on, with its diagonal times `boost`, plus `ridge`.
+    `kicks` may be empty.
     """
     count, width = right.shape
     for first in range(0, count, lanes(work)):
@@ -171,6 +174,9 @@ def solve(gram: Array, skip: int, ridge: Array, boost: float, right: Array, work
                 factor = load(work, (pivot, i, 0)) * inverse
                 for j in range(i, width + 1):
                     store(work, (i, j, 0), load(work, (i, j, 0)) - factor * load(work, (pivot, j, 0)))
+        for lane in range(min(lanes(work), len(kicks) - first)):
+            for i in range(width):
+                work[i, width, lane] += np.sqrt(abs(work[i, i, lane])) * kicks[first + lane, i]
         for i in range(width - 1, -1, -1):
             rest = load(work, (i, width, 0))
             for j in range(i + 1, width):

@@ -126,10 +126,11 @@ class Listed(Observed):
         design = model.cell_design(mode)
         return lambda slices: self._sums(mode, slices, design, model.blocks[mode][slices], 1 / self.scale, gram=True)
 
-    def solve(self, gram: Array, columns: slice, ridge: Array, right: Array) -> Array:
+    def solve(self, gram: Array, columns: slice, ridge: Array, right: Array, kicks: Array | None = None) -> Array:
         right, width = np.ascontiguousarray(right), len(ridge)
         solution, work = np.empty_like(right), empty_rows((width, width + 1, 1), gram.dtype)
-        kernels.solve(gram, columns.start, ridge, diagonal_boost(gram.dtype), right, work, solution)
+        kicks = right[:0] if kicks is None else kicks
+        kernels.solve(gram, columns.start, ridge, diagonal_boost(gram.dtype), right, kicks, work, solution)
         return solution
 
     def gram_product(self, mode: int, vectors: Array, *, diagonal: bool = False) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """Which cells the observed ones say anything about."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from rankfill.compute.arrays import Array, Shape
 from rankfill.models import Family
-from rankfill.observations.cells import Cells, GappyArray, merged_coords
+from rankfill.observations.cells import Cells, GappyArray, Where, extent, listed, merged_coords
 from rankfill.observations.grid import Grid
 
 
@@ -24,7 +24,7 @@ class Support:
 
     @property
     def empty(self) -> list[Array]:
-        return [np.flatnonzero(counts == 0) for counts in self.counts]
+        return [np.flatnonzero(groups < 0) for groups in self.groups]
 
     @cached_property
     def used(self) -> list[Array]:
@@ -36,7 +36,7 @@ class Support:
 
     @property
     def is_whole(self) -> bool:
-        return self.group_count == 1 and all(counts.all() for counts in self.counts)
+        return self.group_count == 1 and not any(map(len, self.empty))
 
     @property
     def size(self) -> int:
@@ -44,8 +44,17 @@ class Support:
         sizes = [np.unique(groups[groups >= 0], return_counts=True)[1].tolist() for groups in self.groups]
         return sum(map(prod, zip(*sizes, strict=True)))
 
-    def covers(self, coords: Array) -> Array:
-        return self._covers(tuple(merged_coords(coords, self.shape, len(self.groups)).T))
+    def along(self, ordered: Sequence[int]) -> "Support":
+        """The support if neighbours along some axes are alike, which links all slices and fills the empty ones."""
+        groups = [np.where((counts > 0) | (mode in ordered), 0, -1) for mode, counts in enumerate(self.counts)]
+        return replace(self, groups=groups, group_count=1) if ordered else self
+
+    def covers(self, where: Where) -> Array:
+        if not isinstance(where, tuple):
+            return self._covers(tuple(merged_coords(where, self.shape, len(self.groups)).T))
+        if len(self.groups) == len(self.shape):
+            return self._covers(np.ogrid[where])
+        return self.covers(listed(where)).reshape(extent(where))
 
     def grid(self) -> Array:
         """Whether each cell of the whole shape is supported."""

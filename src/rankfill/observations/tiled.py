@@ -85,13 +85,3 @@ def sum_over(work: Callable[[Any], Sequence[Array]], items: Sequence[Any]) -> li
 
     for_each(work, items, add)
     return totals
-
-
-def margins(tile: Array) -> list[Array]:
-    """The sum of each slice along each mode, for a tile of small whole numbers."""
-    rest, sums = tile.astype(np.float32), []
-    for size in tile.shape:
-        flat = rest.reshape(size, -1)
-        sums.append((flat @ np.ones(flat.shape[1], np.float32)).astype(np.int64))
-        rest = np.ones(size, np.float32) @ flat
-    return sums

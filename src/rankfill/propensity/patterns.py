@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from rankfill.compute.arrays import Array, Box, Shape, mode_product, tiles, unfold
+from rankfill.compute.arrays import Array, Box, Shape, margins, mode_product, tiles, unfold
 from rankfill.compute.threads import for_each, parallel_map, spans
 from rankfill.models.base import following, index_type
 from rankfill.observations.base import Unfoldable
 from rankfill.observations.cells import TILE, CellList, Cells
 from rankfill.observations.entries import cell_keys
 from rankfill.observations.layout import lay_out
-from rankfill.observations.tiled import Tiled, margins, sum_over
+from rankfill.observations.tiled import Tiled, sum_over
 from rankfill.propensity.chances import Logits, sigmoid
 
 _HELD_SHARE = 1 / 8

@@ -5,9 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from rankfill.completion.candidates import LowRank, Zero
-from rankfill.completion.contest import Contest, choose
-from rankfill.completion.ranks import WIDEST, Ladder, search
 from rankfill.compute.progress import stage
 from rankfill.models import Family
 from rankfill.observations.cells import CellList, Cells, joined
@@ -15,6 +12,9 @@ from rankfill.rank.flattenings import flattening_rank
 from rankfill.solvers.engine import Engine, Fitted, unknowns
 from rankfill.solvers.search import Effort
 from rankfill.solvers.shrinkage import STRENGTH
+from rankfill.tuning.candidates import LowRank, Zero
+from rankfill.tuning.contest import Contest, choose
+from rankfill.tuning.ranks import WIDEST, Ladder, search
 
 _PROBE_CELLS = 150_000
 _CLIMB_WORK = 1e7  # the products in one sweep, up to which ranks above the estimate are tried on all cells

@@ -41,8 +41,9 @@ class Problem:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.float32 if self.data.count >= _SINGLE_CELLS else np.float64)
 
-    def batches(self, slices: slice, width: int) -> list[slice]:
-        return spans(slices.start, slices.stop, _BATCH_ITEMS // max(width, 12) ** 2)
+
+def batches(slices: slice, width: int) -> list[slice]:
+    return spans(slices.start, slices.stop, _BATCH_ITEMS // max(width, 12) ** 2)
 
 
 def sweeps(problem: Problem, start: State) -> Iterator[State]:
@@ -107,7 +108,7 @@ class _Sweep:
             cells, local = int(counts[part.slices].sum()), moment[part.columns, part.columns]
             prior = learn_prior(block[part], local, noise, problem.strength, cells, len(data.shape))
             self.priors.append((mode, part, prior))
-            jobs += [(Part(slices, part.columns), prior) for slices in problem.batches(part.slices, len(moment))]
+            jobs += [(Part(slices, part.columns), prior) for slices in batches(part.slices, len(moment))]
 
         def update(job: tuple[Part, Prior]) -> float:
             part, prior = job
@@ -168,8 +169,8 @@ def _unevenness(squares: Array, counts: Array, error: float) -> float:
 
 def _squared_error(problem: Problem, model: Model) -> float:
     equations, width = problem.data.normal_equations(model, 0), model.blocks[0].shape[1]
-    batches = problem.batches(slice(0, model.shape[0]), width)
-    return sum(parallel_map(lambda slices: float(equations(slices).squares.sum()), batches)) / problem.data.count
+    jobs = batches(slice(0, model.shape[0]), width)
+    return sum(parallel_map(lambda slices: float(equations(slices).squares.sum()), jobs)) / problem.data.count
 
 
 def _extrapolate(history: list[Model]) -> Model:

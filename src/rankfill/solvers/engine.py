@@ -57,14 +57,14 @@ class Engine:
 
     def __init__(self, cells: Cells, shape: Shape, widest: int) -> None:
         self.cells, self.shape, self._widest = cells, shape, widest
-        self._packed, self._kept = _without_empty_slices(cells.merged(shape), widest)
+        self._packed, self.kept = _without_empty_slices(cells.merged(shape), widest)
         self._layout: tuple[bool, Observed] | None = None
 
     def without(self, coords: Array) -> "Engine":
         return Engine(self.cells.without(coords), self.shape, self._widest)
 
     def observed(self, family: Family) -> Observed:
-        grid = prefers_grid(self._packed, family.keeping(self._kept))
+        grid = prefers_grid(self._packed, family.keeping(self.kept))
         if self._layout is None or self._layout[0] != grid:
             self._layout = None  # frees the old one first
             self._layout = grid, lay_out(self._packed, grid)
@@ -75,8 +75,8 @@ class Engine:
         support = find_support(
             self._packed, self._layout[1].slice_counts if self._layout else slice_counts(self._packed)
         )
-        counts = [_unpacked(*args, 0) for args in zip(support.counts, self._kept, self.shape, strict=True)]
-        groups = [_unpacked(*args, -1) for args in zip(support.groups, self._kept, self.shape, strict=True)]
+        counts = [_unpacked(*args, 0) for args in zip(support.counts, self.kept, self.shape, strict=True)]
+        groups = [_unpacked(*args, -1) for args in zip(support.groups, self.kept, self.shape, strict=True)]
         return Support(self.cells.shape, counts, groups, support.group_count)
 
     def fit(
@@ -89,12 +89,12 @@ class Engine:
         first_mode: int = 0,
     ) -> Fitted:
         """`start` may be a fit of the same kind at a higher rank, or one without some slices of `first_mode`."""
-        small, subject = family.keeping(self._kept), f"A fit of rank {family.rank} to the shape {self.cells.shape}"
+        small, subject = family.keeping(self.kept), f"A fit of rank {family.rank} to the shape {self.cells.shape}"
         parameters = sum(map(prod, zip(family.shape, family.widths, strict=True)))
         require_memory(16 * parameters + _PARAMETER_BYTES * small.dimension, subject, "Try a lower rank.")
         data, warm = self.observed(family), None
         if start is not None:
-            model = start.model.take(self._kept)
+            model = start.model.take(self.kept)
             model = model if start.family == family else small.trim(model)
             model = model.with_block(0, model.blocks[0] * (start.scale / data.scale))
             warm = State(model, min((start.rmse / data.scale) ** 2, 1))
@@ -113,7 +113,7 @@ class Engine:
     def _with_empty_slices(self, model: Model, family: Family) -> Model:
         """The model in its whole shape, in which an empty slice is the mean of the others."""
         for mode, count in enumerate(self.support.counts):
-            block = _unpacked(model.blocks[mode], self._kept[mode], len(count), 0)
+            block = _unpacked(model.blocks[mode], self.kept[mode], len(count), 0)
             for part in family.parts(mode):
                 rows, seen = block[part], count[part.slices] > 0
                 if not seen.all():

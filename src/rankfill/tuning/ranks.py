@@ -1,19 +1,19 @@
 """The search for a family's rank: up a ladder while scores improve, then between its rungs, then down by trimming."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from rankfill.completion.candidates import LowRank
-from rankfill.completion.contest import Contest, Score, choose
 from rankfill.compute.arrays import Shape
 from rankfill.models import Family
 from rankfill.observations.support import Support
 from rankfill.solvers.engine import unknowns
 from rankfill.solvers.shrinkage import STRENGTH
+from rankfill.tuning.candidates import LowRank
+from rankfill.tuning.contest import Contest, Score, choose
 
 MAX_RANK = 100
 WIDEST = 150  # the most columns in a block that a search tries unasked; a sweep costs their square
@@ -67,8 +67,13 @@ class _Climb:
         return score
 
 
-def search(contest: Contest, ladders: Sequence[Ladder]) -> list[Score]:
-    """The best score of each ladder. They are climbed together, the fewest parameters first."""
+def search(
+    contest: Contest, ladders: Sequence[Ladder], has_hope: Callable[[Score], bool] = lambda _: True
+) -> list[Score]:
+    """The best score of each ladder. They are climbed together, the fewest parameters first.
+
+    A climb ends at a score without hope, and such a score is not refined.
+    """
     climbs = [_Climb(ladder) for ladder in ladders]
     # With only a few cells in each slice, full shrinkage can hide a weak component even in exact data.
     if contest.support.observed < _FEW_CELLS:
@@ -77,6 +82,8 @@ def search(contest: Contest, ladders: Sequence[Ladder]) -> list[Score]:
         _, k, size = min(steps)
         if (score := climbs[k].step(size, contest)).is_exact:
             break
+        if not has_hope(score):
+            climbs[k].size = None
         for ended in (climb.chosen for climb in climbs if climb.size is None):
             if ended.beats(score) and score.candidate.parameters > _HOPELESS * ended.candidate.parameters:
                 climbs[k].size = None
@@ -85,7 +92,7 @@ def search(contest: Contest, ladders: Sequence[Ladder]) -> list[Score]:
     # Refining a rank saves parameters more than error, so it can only help those that the best does not beat.
     best = min(finalists, key=lambda score: score.loss)
     for k, climb in enumerate(climbs):
-        if not best.beats(finalists[k]):
+        if not best.beats(finalists[k]) and (finalists[k].is_exact or has_hope(finalists[k])):
             finalists[k] = _trim(contest, climb.ladder, _bisect(contest, climb.ladder, climb.scores))
     return finalists
 

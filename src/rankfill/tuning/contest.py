@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankfill.completion.candidates import Candidate, Predictor
 from rankfill.compute.arrays import Array
 from rankfill.compute.progress import stage
 from rankfill.observations.cells import CellList, joined
 from rankfill.observations.holdout import held_out
 from rankfill.solvers.engine import Engine
+from rankfill.tuning.candidates import Candidate, Predictor
 
 _ROUNDING = 1e-20  # a squared error, relative to the largest value, that counts as none
 _WORTH = 0.005  # the least share of the squared error that more parameters must remove
@@ -31,16 +31,20 @@ class Score:
         return self.loss <= _ROUNDING
 
     def beats(self, other: "Score") -> bool:
-        """Whether the gain is larger than its own standard error, and large enough to matter."""
-        gains = other.losses - self.losses
-        return bool(gains.mean() > max(gains.std() / len(gains) ** 0.5, _WORTH * other.loss, _ROUNDING))
+        return other.loss - self.loss > _ROUNDING and is_better(self.losses, other.losses)
+
+
+def is_better(losses: Array, others: Array, groups: Array | None = None) -> bool:
+    """Whether the gain is larger than its own standard error, and large enough to matter. Groups err together."""
+    gains = others - losses if groups is None else np.bincount(groups, others - losses)
+    return bool(gains.sum() > max(gains.std() * len(gains) ** 0.5, _WORTH * others.sum()))
 
 
 class Contest:
-    def __init__(self, engine: Engine, seed: int) -> None:
+    def __init__(self, engine: Engine, seed: int, held: Sequence[CellList] | None = None) -> None:
         self.seed, self.support = seed, engine.support
         self.folds: list[tuple[Engine, CellList]] = []
-        for test in held_out(engine.cells, seed):
+        for test in held_out(engine.cells, seed) if held is None else held:
             rest = engine.without(test.coords)
             # A cell that was the last of its slice would not be filled, so it is not scored.
             if (test := test.select(rest.support.covers(test.coords))).count:

@@ -1,0 +1,64 @@
+"""A completion in a few lines of plain words."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import TYPE_CHECKING
+
+from rankfill.api.notices import name_cells, name_slices
+from rankfill.completion.outcome import Outcome
+from rankfill.completion.scales import POWER_NAMES
+from rankfill.containers import Labels
+
+if TYPE_CHECKING:
+    from rankfill.api.completion import Completion
+
+_TITLES = {"gaussian": "the Gaussian model", "bayesian": "Bayesian CP", "mean": "the mean"}
+
+
+def summary(result: "Completion", labels: Labels | None) -> str:
+    size = " x ".join(f"{length:,}" for length in result.shape)
+    if not (gaps := prod(result.shape) - result._filling.observed.count):
+        return f"The {size} array has no gaps."
+    head = f"Filled {gaps - result.unfilled:,} of {gaps:,} gaps in a {size} array"
+    return "\n".join([head, *_choices(result, labels), *_errors(result._outcome), *_doubts(result, labels)])
+
+
+def _choices(result: "Completion", labels: Labels | None) -> Iterator[str]:
+    outcome, parts = result._outcome, []
+    for k in outcome.shares.argsort()[::-1]:
+        name, power = outcome.methods[k].name, POWER_NAMES[outcome.forecast.members[k].scale.power]
+        title = _TITLES.get(name) or f"{name} of rank {result.fit and result.fit.rank}"
+        share = f"{outcome.shares[k]:.0%} " if len(outcome.shares) > 1 else ""
+        parts.append(share + title + (f" on {power}" if power else ""))
+    yield f"Model: {', '.join(parts)}"
+    if outcome.ordered:
+        yield f"Ordered: {_axes(outcome.ordered, labels)}"
+    if outcome.variables is not None:
+        yield f"Scaled apart: the slices of {_axes([outcome.variables], labels)}"
+
+
+def _errors(outcome: Outcome) -> Iterator[str]:
+    if not outcome.errors:
+        yield "Expected error: unknown, as no cell could be held out"
+        return
+    apart = outcome.variables is not None
+    errors = {name: f"{pair[apart]:.4g}" for name, pair in outcome.errors.items()}
+    unit = " standard deviations of each variable" if apart else ""
+    yield f"Expected error: {errors.pop('fill')}{unit} (RMSE on held-out cells shaped like the gaps)"
+    yield "Beside it: " + "; ".join(f"{_TITLES.get(name, name)} {error}" for name, error in errors.items())
+
+
+def _doubts(result: "Completion", labels: Labels | None) -> Iterator[str]:
+    outcome = result._outcome
+    if len(result.outliers):
+        yield f"Kept, but left out of the fit as gross errors: {name_cells(result.outliers, labels)}"
+    if names := name_slices(result.empty_slices, labels):
+        yield f"Left empty, as they have no observed cell: {names}"
+    if (blocks := outcome.support.group_count) > 1:
+        yield f"Left empty: the cells between {blocks:,} blocks that no observed cell connects"
+    if outcome.unseen:
+        yield f"Left empty: {outcome.unseen:,} places that are observed at no time; fill_unseen fills them"
+
+
+def _axes(axes: Sequence[int], labels: Labels | None) -> str:
+    return ("axis " if len(axes) == 1 else "axes ") + ", ".join(list(labels)[n] if labels else str(n) for n in axes)

@@ -1,0 +1,148 @@
+"""The gaps of an array under a Kronecker Gaussian model, and that model learned by stochastic EM."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from rankfill.compute.arrays import Array, mode_product
+from rankfill.models.kronecker import Full, Kronecker
+
+_DRAW = 0.1, 20  # the last step's share of the whole move, and the most steps
+_MEAN = 0.01, 100
+_FIBRE_SHARE = 0.02
+_HASTE = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Conditioned:
+    """The model, given the cells that are not gaps. Arrays are float32, and centred."""
+
+    model: Kronecker
+    gaps: Array
+    fibres: tuple[int, Array] | None = None  # an axis, and which fibres along it are missing whole
+
+    @cached_property
+    def diagonal(self) -> Array:
+        """One over each cell's variance, given all other cells."""
+        return self.model.diagonal()
+
+    def towards_mean(self, array: Array) -> Array:
+        """The change to the gaps of `array` that takes them to their mean."""
+        return self._solve(-self.model.solve(array), *_MEAN)
+
+    def towards_draw(self, array: Array, rng: np.random.Generator) -> Array:
+        """The change that takes them to a draw. It is solved roughly, so it is best to start from the last draw."""
+        root = np.sqrt(self.model.precisions)
+        right = self.model.to_basis(array) * root
+        right += rng.standard_normal(array.shape, np.float32)
+        right *= root
+        return -self._solve(self.model.from_basis(right), *_DRAW)
+
+    def deviation(self, rng: np.random.Generator) -> Array:
+        """A new draw of the gaps, less their mean."""
+        noise = np.sqrt(self.model.precisions) * rng.standard_normal(self.gaps.shape, np.float32)
+        return self._solve(self.model.from_basis(noise), *_MEAN)
+
+    def each_towards_mean(self, array: Array, mode: int) -> Array:
+        """As `towards_mean`, for independent slices along `mode`, none of which affects another's rounding much."""
+        others = tuple(n for n in range(array.ndim) if n != mode)
+        return _conjugate_gradients(
+            self.model.solve,
+            self._precondition,
+            -self.model.solve(array.astype(float)),
+            lambda a, b: np.sum(a * b, axis=others, keepdims=True),
+            1e-8,
+            1000,
+        )
+
+    def _solve(self, right: Array, tolerance: float, most: int) -> Array:
+        return _conjugate_gradients(self.model.solve, self._precondition, right, np.vdot, tolerance, most)
+
+    @cached_property
+    def _precondition(self) -> Callable[[Array], Array]:
+        """The inverse diagonal, at the gaps alone. Whole fibres take it in their own basis, where they are not tied."""
+        cells = self.gaps / self.diagonal
+        if self.fibres is None or not isinstance(axis := self.model.axes[self.fibres[0]], Full):
+            return lambda residual: residual * cells
+        mode, whole = self.fibres
+        cells *= ~whole
+        fibres, inverse = whole / self.model.diagonal(mode), axis.inverse.astype(np.float32)
+        return lambda r: r * cells + mode_product(mode_product(r, inverse.T, mode) * fibres, inverse, mode)
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    given: Conditioned
+    array: Array  # the observed cells, and a draw of the gaps
+
+    @classmethod
+    def of(cls, model: Kronecker, values: Array, earlier: Array | None = None) -> "State":
+        """`values` has NaN at the gaps, which start from `earlier` or else from the sums of slices' effects."""
+        gaps = np.isnan(values)
+        whole = {n: np.asarray(gaps.all(axis=n, keepdims=True)) for n, size in enumerate(gaps.shape) if size > 4}
+        cells = {n: np.count_nonzero(fibres) * gaps.shape[n] for n, fibres in whole.items()}
+        mode = max(cells, key=cells.__getitem__, default=0)
+        fibres = (mode, whole[mode]) if cells.get(mode, 0) > _FIBRE_SHARE * np.count_nonzero(gaps) else None
+        array = np.where(gaps, main_effects(values) if earlier is None else earlier, values)
+        return cls(Conditioned(model, gaps, fibres), np.ascontiguousarray(array, np.float32))
+
+    @cached_property
+    def centred(self) -> Array:
+        centre = self.given.model.mean(self.array)
+        return self.array - centre if centre.ndim else self.array
+
+    def drawn(self, rng: np.random.Generator) -> "State":
+        return State(self.given, self.array + self.given.towards_draw(self.centred, rng))
+
+    def learned(self) -> "State":
+        model = self.given.model.learned(self.centred, min(1 / (1 - self.given.gaps.mean()), _HASTE))
+        return State(Conditioned(model, self.given.gaps, self.given.fibres), self.array)
+
+    def mean(self) -> Array:
+        return self.array + self.given.towards_mean(self.centred)
+
+    def expected(self) -> Array:
+        """Each cell's mean, given the draw of all the others."""
+        return self.array - self.given.model.solve(self.centred) / self.given.diagonal
+
+
+def main_effects(values: Array) -> Array:
+    """A sum of one effect for each slice, fitted to the cells that are not NaN."""
+    seen = ~np.isnan(values)
+    residuals, total = np.where(seen, values, 0), np.zeros((), values.dtype)
+    for mode in 3 * list(range(values.ndim)):
+        sums, counts = (a.reshape(-1, a.shape[mode], prod(a.shape[mode + 1 :])).sum((0, 2)) for a in (residuals, seen))
+        effect = (sums / (counts + 1)).astype(values.dtype).reshape(-1, *[1] * (values.ndim - mode - 1))
+        residuals -= effect * seen
+        total = total + effect
+    return total
+
+
+def _conjugate_gradients(
+    apply: Callable[[Array], Array],
+    precondition: Callable[[Array], Array],
+    residual: Array,
+    dot: Callable[[Array, Array], Array],
+    tolerance: float,
+    most: int,
+) -> Array:
+    """It stops on the size of a step. The residual's would say little of the broad errors, which matter most."""
+    solution, direction = np.zeros_like(residual), precondition(residual)
+    size, tiny = dot(residual, direction), np.finfo(residual.dtype).tiny
+    for _ in range(most):
+        image = apply(direction)
+        length = size / np.maximum(dot(direction, image), tiny)
+        step = length * direction
+        solution += step
+        if np.all(dot(step, step) <= tolerance**2 * dot(solution, solution)):
+            break
+        image *= length
+        residual -= image
+        fresh, last = precondition(residual), size
+        size = dot(residual, fresh)
+        direction *= size / np.maximum(last, tiny)
+        direction += fresh
+    return solution

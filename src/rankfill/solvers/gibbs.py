@@ -1,0 +1,59 @@
+"""Bayesian CP by Gibbs sampling. The rows of each block share a Gaussian prior, which is drawn too."""
+
+import numpy as np
+
+from rankfill.compute.arrays import Array
+from rankfill.compute.threads import parallel_map
+from rankfill.models import Model
+from rankfill.observations.base import Observed
+from rankfill.solvers.alternating import batches
+
+_PRIOR_SCATTER = 0.3  # of the inverse-Wishart hyperprior, for data of mean square 1 and balanced blocks
+_PRIOR_ROWS = 2.0  # how many rows of zeros the prior's mean counts
+_LEAST_NOISE = 1e-8
+
+
+def balanced(model: Model) -> Model:
+    """The same CP model in float32, with each component equally large in all blocks."""
+    sizes = [np.sqrt(np.mean(block**2, axis=0)) + 1e-12 for block in model.blocks]
+    even = np.prod(sizes, axis=0) ** (1 / len(sizes))
+    return model.with_parameters([b * (even / s) for b, s in zip(model.blocks, sizes, strict=True)]).astype(np.float32)
+
+
+def gibbs_sweep(data: Observed, model: Model, noise: float, rng: np.random.Generator) -> tuple[Model, float]:
+    """The next draw of the model and of the noise's variance."""
+    for mode in range(len(model.blocks)):
+        block, squares = _drawn_block(data, model, mode, noise, rng)
+        model, noise = model.with_block(mode, block), max(squares / rng.chisquare(data.count), _LEAST_NOISE)
+    return model, noise
+
+
+def _drawn_block(
+    data: Observed, model: Model, mode: int, noise: float, rng: np.random.Generator
+) -> tuple[Array, float]:
+    """A new block, and the sum of squared residuals that the old one left."""
+    block, equations = model.blocks[mode].copy(), data.normal_equations(model, mode)
+    count, width = block.shape
+    mean, precision = _drawn_prior(block, rng)
+    ridge, kicks = (noise * precision).astype(np.float32), noise**0.5 * rng.standard_normal(block.shape, np.float32)
+
+    def update(slices: slice) -> float:
+        gram, gradient, squares = equations(slices)
+        right = gradient - (block[slices] - mean) @ ridge
+        block[slices] += data.solve(gram, slice(0, width), ridge, right, kicks[slices])
+        return float(squares.sum())
+
+    return block, sum(parallel_map(update, batches(slice(0, count), width)))
+
+
+def _drawn_prior(rows: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """A mean and a precision matrix from their normal-Wishart posterior, by Bartlett's decomposition."""
+    count, width = rows.shape
+    rows = rows.astype(float)
+    mean = rows.sum(axis=0) / (count + _PRIOR_ROWS)
+    scatter = _PRIOR_SCATTER * np.eye(width) + rows.T @ rows - (count + _PRIOR_ROWS) * np.outer(mean, mean)
+    triangle = np.tril(rng.standard_normal((width, width)), -1)
+    np.fill_diagonal(triangle, np.sqrt(rng.chisquare(count + width - np.arange(width))))
+    root = np.linalg.solve(np.linalg.cholesky(scatter).T, triangle)
+    mean += np.linalg.solve(root.T, rng.standard_normal(width)) / (count + _PRIOR_ROWS) ** 0.5
+    return mean.astype(np.float32), root @ root.T

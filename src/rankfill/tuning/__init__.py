@@ -1,0 +1,1 @@
+"""The choice of a low-rank model and its rank, on held-out cells."""
