@@ -20,10 +20,9 @@ from rankfill.api.completion import Completion
 from rankfill.completion.setting import BLENDED, Wishes
 from rankfill.compute.arrays import Array, Shape
 from rankfill.compute.threads import all_cores
-from rankfill.containers import Opened, open_data
+from rankfill.containers import Opened, broadcasting, open_data
 from rankfill.models import FAMILIES, Family
 from rankfill.observations.cells import Cells, GappyArray
-from rankfill.observations.entries import real_array
 from rankfill.tuning.ranks import MAX_RANK, Ladder
 
 _WEIGHT_CAP = 10
@@ -32,6 +31,8 @@ _WEIGHT_CAP = 10
 def complete(
     data: Any,
     *,
+    index: str | Sequence[str] | None = None,
+    value: str | Sequence[str] | None = None,
     bounds: tuple[ArrayLike | None, ArrayLike | None] = (None, None),
     ordered: int | str | Sequence[int | str] | None = None,
     fill_unseen: bool = False,
@@ -50,8 +51,10 @@ def complete(
 
     Parameters
     ----------
-    data : array, masked array, SciPy sparse array or Entries
+    data : array, masked array, SciPy sparse array, Entries, DataFrame, DataArray or Dataset
         Gaps are NaN, masked, or not stored. At least two axes.
+    index, value : str or sequence of str, optional
+        For a long DataFrame: the columns that label the axes, and those that hold the numbers.
     bounds : (lower, upper)
         Limits on fills and intervals: numbers, or arrays that broadcast to the data. With a lower one of None, a
         variable that is never negative stays so; ``-numpy.inf`` lifts that.
@@ -91,7 +94,7 @@ def complete(
     if effort not in ("full", "quick"):
         raise ValueError(f"effort must be 'full' or 'quick'; got {effort!r}.")
     with all_cores():
-        opened = open_data(data, weights)
+        opened = open_data(data, weights, index=index, value=value)
         _require_exact_copy(opened)
         shape = opened.cells.shape
         if isinstance(opened.cells, GappyArray):
@@ -108,7 +111,7 @@ def complete(
             ordered=_checked_order(ordered, opened),
             dated=opened.dated,
             variables=opened.variables,
-            bounds=_checked_bounds(bounds, shape),
+            bounds=_checked_bounds(bounds, opened),
             fill_unseen=fill_unseen,
             quick=effort == "quick",
             seed=seed,
@@ -133,23 +136,15 @@ def _checked_order(ordered: Any, opened: Opened) -> tuple[int, ...] | None:
     return tuple(sorted({axis_number("ordered", axis, len(opened.cells.shape), opened.labels) for axis in axes}))
 
 
-def _checked_bounds(bounds: Any, shape: Shape) -> tuple[Array | None, Array | None]:
+def _checked_bounds(bounds: Any, opened: Opened) -> tuple[Array | None, Array | None]:
     if not isinstance(bounds, Sequence | np.ndarray) or len(bounds) != 2:
         raise ValueError(f"bounds must be a pair (lower, upper), with None for no limit; got {bounds!r}.")
-    lower, upper = (None if bound is None else broadcasting("bounds", bound, shape) for bound in bounds)
+    lower, upper = (None if bound is None else broadcasting("bounds", bound, opened) for bound in bounds)
     if any(bound is not None and np.isnan(bound).any() for bound in (lower, upper)):
         raise ValueError("bounds cannot hold NaN. Write -numpy.inf or numpy.inf for no limit.")
     if lower is not None and upper is not None and np.any(lower > upper):
         raise ValueError(f"bounds must have the lower limit first; got {bounds!r}.")
     return lower, upper
-
-
-def broadcasting(name: str, given: ArrayLike, shape: Shape) -> Array:
-    """A copy in floats, with one axis for each of the data's."""
-    array = np.array(real_array(name, given), float, ndmin=len(shape))
-    if array.ndim > len(shape) or any(size not in (1, whole) for size, whole in zip(array.shape, shape, strict=True)):
-        raise ValueError(f"{name} must broadcast to the data's shape {shape}; its shape is {np.shape(given)}.")
-    return array
 
 
 def _kinds(model: str | None, shape: Shape, views: Sequence[int] | None, split: int | None) -> list[type[Family]]:

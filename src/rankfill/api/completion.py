@@ -20,7 +20,7 @@ from rankfill.completion.setting import Setting, Wishes
 from rankfill.compute.arrays import Array, Shape, narrowed
 from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores
-from rankfill.containers import Opened, open_data
+from rankfill.containers import Opened, open_new
 from rankfill.models import Rank
 from rankfill.observations.cells import Cells
 from rankfill.observations.entries import checked_coords
@@ -55,7 +55,7 @@ class Completion:
     """
 
     def __init__(self, opened: Opened, wishes: Wishes) -> None:
-        self._wishes, self._wrap, self._labels = wishes, opened.wrap, opened.labels
+        self._wishes, self._wrap, self._labels, self._recipe = wishes, opened.wrap, opened.labels, opened.recipe
         self.shape: Shape = opened.cells.shape
         self.blend: dict[str, float] = {}
         self.model: str | None = None
@@ -117,10 +117,8 @@ class Completion:
         if isinstance(new, np.ndarray | list) and np.ndim(new) == len(self.shape) - 1:
             return self.transform(np.expand_dims(new, mode), mode).squeeze(mode)
         with all_cores():
-            opened = open_data(new, may_be_empty=True)
+            opened = open_new(new, self.shape, self._labels, self._recipe, mode)
             shape, others = opened.cells.shape, tuple(n for n in range(len(self.shape)) if n != mode)
-            if len(shape) != len(self.shape) or any(shape[n] != self.shape[n] for n in others):
-                raise ValueError(f"new must have the shape {self.shape} on all axes but {axis}; its shape is {shape}.")
             require_room_to_fill((16, *shape), np.dtype(float))
             values = opened.cells.as_array().plain(float).values
             gaps, fills = np.isnan(values), self._outcome.forecast.of_new_slices(values, mode)

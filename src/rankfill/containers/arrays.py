@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,6 +23,7 @@ class Opened:
     labels: Labels | None = None
     dated: tuple[int, ...] = ()  # the axes whose labels are times, in rising order
     variables: int | None = None  # the axis whose labels name variables, which may be in unlike units
+    recipe: Mapping[str, Any] = field(default_factory=dict)  # how a table was read, in JSON's types, for new data
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -30,7 +31,9 @@ class Opened:
         return self.cells.values.dtype if self.cells.values.dtype.kind == "f" else np.dtype(float)
 
 
-def open_data(data: Any, weights: Any = None, *, may_be_empty: bool = False) -> Opened:
+def open_data(
+    data: Any, weights: Any = None, *, index: Any = None, value: Any = None, may_be_empty: bool = False
+) -> Opened:
     if _is_sparse(data):
         data = _sparse_entries(data)
     if isinstance(data, Entries):
@@ -42,6 +45,24 @@ def open_data(data: Any, weights: Any = None, *, may_be_empty: bool = False) -> 
     if opened.cells.count == 0 and not may_be_empty:
         raise ValueError("Nothing is observed: every cell of data is NaN, masked or of weight 0.")
     return opened
+
+
+def open_new(new: Any, shape: Shape, labels: Labels | None, recipe: Mapping[str, Any], mode: int) -> Opened:
+    """Further slices along `mode` for data that had this shape and these labels, lined up with it."""
+    opened = open_data(new, may_be_empty=True)
+    found = opened.cells.shape
+    if len(found) != len(shape) or any(found[n] != shape[n] for n in range(len(shape)) if n != mode):
+        raise ValueError(f"new must have the shape {shape} on all axes but {mode}; its shape is {found}.")
+    return opened
+
+
+def broadcasting(name: str, given: Any, opened: Opened) -> Array:
+    """A copy in floats of a number for each cell or slice, with one axis for each of the data's."""
+    shape = opened.cells.shape
+    array = np.array(real_array(name, given), float, ndmin=len(shape))
+    if array.ndim > len(shape) or any(size not in (1, whole) for size, whole in zip(array.shape, shape, strict=True)):
+        raise ValueError(f"{name} must broadcast to the data's shape {shape}; its shape is {np.shape(given)}.")
+    return array
 
 
 def _masked(filled: Array) -> Any:
