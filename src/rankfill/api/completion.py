@@ -4,6 +4,7 @@ import warnings
 from functools import cached_property
 from math import prod
 from numbers import Real
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -127,8 +128,25 @@ class Completion:
                 np.moveaxis(fills, n, 0)[self.empty_slices[n]] = np.nan
         return opened.wrap(narrowed(np.where(gaps, fills, values), opened.dtype))
 
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the whole result, observed cells included, to a file that `rankfill.load` reads."""
+        from rankfill.api.saved import save
+
+        save(self, path)
+
+    def report(self, path: str | PathLike[str] | None = None) -> str:
+        """One self-contained HTML page on the gaps and their fills. It is also written to `path`, if given."""
+        from rankfill.api.report import report
+
+        return report(self, path)
+
     def __repr__(self) -> str:
         return summary(self, self._labels)
+
+    def _repr_html_(self) -> str:
+        from rankfill.api.report import notebook_form
+
+        return notebook_form(self)
 
     @cached_property
     def _outcome(self) -> Outcome:
