@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -17,14 +18,17 @@ from rankfill.api.arguments import (
     require_room_to_fill,
 )
 from rankfill.api.completion import Completion
+from rankfill.api.propensity import open_propensity
 from rankfill.completion.setting import BLENDED, Wishes
 from rankfill.compute.arrays import Array, Shape
 from rankfill.compute.threads import all_cores
 from rankfill.containers import Opened, broadcasting, open_data
 from rankfill.models import FAMILIES, Family
 from rankfill.observations.cells import Cells, GappyArray
+from rankfill.propensity.chances import weighted
 from rankfill.tuning.ranks import MAX_RANK, Ladder
 
+_CAUSES = "auto", "ignorable", "propensity", "value"
 _WEIGHT_CAP = 10
 
 
@@ -34,6 +38,9 @@ def complete(
     index: str | Sequence[str] | None = None,
     value: str | Sequence[str] | None = None,
     bounds: tuple[ArrayLike | None, ArrayLike | None] = (None, None),
+    missingness: Literal["auto", "ignorable", "propensity", "value"] = "auto",
+    below: ArrayLike | None = None,
+    above: ArrayLike | None = None,
     ordered: int | str | Sequence[int | str] | None = None,
     fill_unseen: bool = False,
     effort: Literal["full", "quick"] = "full",
@@ -58,6 +65,13 @@ def complete(
     bounds : (lower, upper)
         Limits on fills and intervals: numbers, or arrays that broadcast to the data. With a lower one of None, a
         variable that is never negative stays so; ``-numpy.inf`` lifts that.
+    missingness : {"auto", "ignorable", "propensity", "value"}
+        Why cells are missing. ``"auto"`` tests whether the chance of a gap depends on the value, and corrects for it
+        if the evidence is clear; ``"value"`` does so untested. ``"propensity"`` weights the observed cells by
+        their estimated inverse propensities.
+    below, above : number or array, optional
+        Known limits, such as those of detection: each gap lies below or above its own. They broadcast to the
+        data, with NaN where nothing is known.
     ordered : axis or sequence of axes, optional
         The axes on which neighbours are alike, such as time. By default, date labels and the values show them.
     fill_unseen : bool
@@ -93,6 +107,8 @@ def complete(
     seed, max_rank = checked_seed(seed), positive_integer("max_rank", max_rank)
     if effort not in ("full", "quick"):
         raise ValueError(f"effort must be 'full' or 'quick'; got {effort!r}.")
+    if missingness not in _CAUSES:
+        raise ValueError(f"missingness must be one of {', '.join(map(repr, _CAUSES))}; got {missingness!r}.")
     with all_cores():
         opened = open_data(data, weights, index=index, value=value)
         _require_exact_copy(opened)
@@ -104,6 +120,13 @@ def complete(
         ladders = [Ladder(kind, shape, max_rank, model_options(kind, views, split)) for kind in kinds]
         if model is None and (rank is not None or split is not None):
             model = kinds[0].name
+        if missingness == "value" and model not in (None, *BLENDED):
+            raise ValueError(
+                "missingness='value' needs the 'gaussian' or 'bayesian' model. Leave out model= and rank=."
+            )
+        cells = opened.cells
+        if missingness == "propensity" and cells.count < prod(shape):
+            cells = weighted(cells, open_propensity(None, opened, seed))
         wishes = Wishes(
             ladders=ladders[:1] if model == "bayesian" else ladders,
             pinned=None if rank is None else _pinned(ladders, rank),
@@ -112,11 +135,13 @@ def complete(
             dated=opened.dated,
             variables=opened.variables,
             bounds=_checked_bounds(bounds, opened),
+            missingness=missingness,
+            limits=_checked_limits(below, above, opened),
             fill_unseen=fill_unseen,
             quick=effort == "quick",
             seed=seed,
         )
-        return Completion(replace(opened, cells=_with_capped_weights(opened.cells)), wishes)
+        return Completion(replace(opened, cells=_with_capped_weights(cells)), wishes)
 
 
 def _checked_model(model: Any, rank: Any) -> str | None:
@@ -145,6 +170,13 @@ def _checked_bounds(bounds: Any, opened: Opened) -> tuple[Array | None, Array | 
     if lower is not None and upper is not None and np.any(lower > upper):
         raise ValueError(f"bounds must have the lower limit first; got {bounds!r}.")
     return lower, upper
+
+
+def _checked_limits(below: Any, above: Any, opened: Opened) -> tuple[Array, ...]:
+    given = {"below": below, "above": above}
+    limits = [broadcasting(name, np.nan if limit is None else limit, opened) for name, limit in given.items()]
+    limits = [np.where(np.isinf(limit), np.nan, limit) for limit in limits]
+    return () if all(np.isnan(limit).all() for limit in limits) else tuple(limits)
 
 
 def _kinds(model: str | None, shape: Shape, views: Sequence[int] | None, split: int | None) -> list[type[Family]]:

@@ -45,6 +45,10 @@ class Completion:
         The RMSE on held-out cells that are shaped like the gaps, in the data's units; NaN if there were none.
     errors : dict
         The same for ``"mean"``, ``"interpolation"`` and each model that was tried to the end.
+    missingness : str
+        What the fills take the gaps to be: ``"ignorable"``, ``"propensity"`` or ``"value"``.
+    shift : float
+        How far, on average, a correction for gaps that depend on the value moved the fills.
     ordered : tuple of int
         The axes that were taken as ordered.
     outliers : (n, order) integer array
@@ -63,6 +67,7 @@ class Completion:
         self.rank: Rank | None = None
         self.fit: Fit | None = None
         self.expected_error, self.errors = float("nan"), dict[str, float]()
+        self.missingness, self.shift = "ignorable", 0.0
         self.ordered: tuple[int, ...] = ()
         self.outliers: Array = np.zeros((0, len(self.shape)), int)
         self.unfilled, self.empty_slices = 0, [np.zeros(0, int) for _ in self.shape]
@@ -167,6 +172,7 @@ class Completion:
                     self._warn(fitted)
         self.errors = {name: error for name, (error, _) in outcome.errors.items()}
         self.expected_error = self.errors.pop("fill", self.expected_error)
+        self.missingness, self.shift = outcome.cause.kind, outcome.cause.shift[0]
         self.ordered, self.outliers = outcome.ordered, outcome.outliers
         self.unfilled, self.empty_slices = self._filling.unfilled, outcome.support.empty
 

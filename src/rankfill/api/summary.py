@@ -4,7 +4,10 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from rankfill.api.notices import name_cells, name_slices
+from rankfill.completion.causes import Cause
 from rankfill.completion.outcome import Outcome
 from rankfill.completion.scales import POWER_NAMES
 from rankfill.containers import Labels
@@ -20,7 +23,15 @@ def summary(result: "Completion", labels: Labels | None) -> str:
     if not (gaps := prod(result.shape) - result._filling.observed.count):
         return f"The {size} array has no gaps."
     head = f"Filled {gaps - result.unfilled:,} of {gaps:,} gaps in a {size} array"
-    return "\n".join([head, *_choices(result, labels), *_errors(result._outcome), *_doubts(result, labels)])
+    return "\n".join(
+        [
+            head,
+            *_choices(result, labels),
+            cause_sentence(result._outcome, labels),
+            *_errors(result._outcome),
+            *_doubts(result, labels),
+        ]
+    )
 
 
 def _choices(result: "Completion", labels: Labels | None) -> Iterator[str]:
@@ -37,6 +48,35 @@ def _choices(result: "Completion", labels: Labels | None) -> Iterator[str]:
         yield f"Scaled apart: the slices of {_axes([outcome.variables], labels)}"
 
 
+def cause_sentence(outcome: Outcome, labels: Labels | None) -> str:
+    cause = outcome.cause
+    if cause.kind != "value":
+        if cause.kind == "propensity":
+            return "Gaps: observed cells are weighted by their inverse propensities"
+        return "Gaps: taken as ignorable" if cause.is_given else "Gaps: no clear sign that they depend on the value"
+    found = "they lie beyond the given limits" if cause.is_given else " and ".join(_losses(cause, labels))
+    if 0.05 < cause.chance < 0.95 and cause.is_hard:
+        found += f", beside {cause.chance:.0%} of the gaps with other causes"
+    if not any(cause.shift):
+        return f"Gaps: {found}, but too little to move the fills"
+    moved = f"{cause.shift[0]:+.3g}" if outcome.variables is None else f"{cause.shift[1]:+.2g} standard deviations"
+    return f"Gaps: {found}; correcting for it moved the fills by {moved} on average"
+
+
+def _losses(cause: Cause, labels: Labels | None) -> Iterator[str]:
+    for side, (end, beyond) in {1: ("low", "below"), -1: ("high", "above")}.items():
+        if len(which := np.flatnonzero(cause.sides == side)):
+            slices = [which if n == cause.axis else which[:0] for n in range((cause.axis or 0) + 1)]
+            where = "" if cause.axis is None else f" in {name_slices(slices, labels)}"
+            limits = cause.limits[which]
+            if len(limits) == 1 and np.isfinite(limits[0]):
+                yield f"values {beyond} {limits[0]:.4g} are lost{where}"
+            elif cause.is_hard:
+                yield f"values {beyond} a limit are lost{where}"
+            else:
+                yield f"{end} values are lost more often{where}"
+
+
 def _errors(outcome: Outcome) -> Iterator[str]:
     if not outcome.errors:
         yield "Expected error: unknown, as no cell could be held out"
@@ -44,7 +84,8 @@ def _errors(outcome: Outcome) -> Iterator[str]:
     apart = outcome.variables is not None
     errors = {name: f"{pair[apart]:.4g}" for name, pair in outcome.errors.items()}
     unit = " standard deviations of each variable" if apart else ""
-    yield f"Expected error: {errors.pop('fill')}{unit} (RMSE on held-out cells shaped like the gaps)"
+    source = "by the model's own account" if any(outcome.cause.shift) else "on held-out cells shaped like the gaps"
+    yield f"Expected error: {errors.pop('fill')}{unit} (RMSE {source})"
     yield "Beside it: " + "; ".join(f"{_TITLES.get(name, name)} {error}" for name, error in errors.items())
 
 

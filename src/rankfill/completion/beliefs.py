@@ -12,9 +12,10 @@ from rankfill.compute.arrays import Array, Shape
 from rankfill.models import Model
 from rankfill.observations.cells import GappyArray, Where, extent, listed, merged_coords, pick
 from rankfill.observations.grid import Grid
-from rankfill.solvers.gaussian import Conditioned
+from rankfill.solvers.gaussian import Conditioned, Hints
 
 _PERTURBED = 16
+_LEAST_SHARE = 0.15  # of a precision that is left when a hint is taken out; sampling error could leave none
 
 
 class Belief(Protocol):
@@ -70,6 +71,44 @@ class Gaussian:
         centre = self.means.mean(axis=mode, keepdims=True, dtype=float)
         centred = np.nan_to_num(values - centre)
         return centre + centred + given.each_towards_mean(centred, mode), 1 / given.diagonal
+
+
+@dataclass(frozen=True, eq=False)
+class Unhinted:
+    """A belief that was fitted with hints, as it would be at each gap without that gap's own."""
+
+    base: Belief
+    hints: Hints
+
+    def mean(self, where: Where) -> Array:
+        if not isinstance(self.base, Gaussian):
+            return self._of_signal(where)[0]
+        mean, precisions, pulls = self.base.mean(where), *(pick(array, where) for array in self.hints)
+        return mean + self.variance(where) * (precisions * mean - pulls)
+
+    def variance(self, where: Where) -> Array:
+        if not isinstance(self.base, Gaussian):
+            return self._of_signal(where)[1]
+        variance = self.base.variance(where)
+        return variance / np.maximum(1 - variance * pick(self.hints.precisions, where), _LEAST_SHARE)
+
+    def draw(self, whole: tuple[slice, ...], rng: np.random.Generator) -> Array:
+        scores = (self.base.draw(whole, rng) - self.base.mean(whole)) / np.sqrt(self.base.variance(whole))
+        return self.mean(whole) + scores * np.sqrt(self.variance(whole))
+
+    def of_new_slices(self, values: Array, mode: int) -> tuple[Array, Array]:
+        return self.base.of_new_slices(values, mode)
+
+    def _of_signal(self, where: Where) -> tuple[Array, Array]:
+        """An ensemble's draws are of the signal, which a hint reaches only through the noise."""
+        assert isinstance(self.base, Ensemble)
+        noise, mean = self.base.noise * self.base.unit**2, self.base.mean(where)
+        precisions, pulls = (
+            pick(array, where) / (1 + noise * pick(self.hints.precisions, where)) for array in self.hints
+        )
+        variance = np.maximum(self.base.variance(where) - noise, 0)
+        variance /= np.maximum(1 - variance * precisions, _LEAST_SHARE)
+        return mean + variance * (precisions * mean - pulls), variance + noise
 
 
 @dataclass(frozen=True, eq=False)

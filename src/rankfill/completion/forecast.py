@@ -63,7 +63,10 @@ class Forecast:
                 total += (
                     weight * scale.moments(*member.belief.of_new_slices(scale.forward(values, whole), mode), whole)[0]
                 )
-        return total.clip(self.bounds[0].min(axis=mode, keepdims=True), self.bounds[1].max(axis=mode, keepdims=True))
+        return self._clipped_new(total, mode)
+
+    def _clipped_new(self, values: Array, mode: int) -> Array:
+        return values.clip(self.bounds[0].min(axis=mode, keepdims=True), self.bounds[1].max(axis=mode, keepdims=True))
 
     def _moments(self, where: Where) -> tuple[Array, Array]:
         means, deviations = np.stack([member.moments(where) for member in self.members], axis=1)

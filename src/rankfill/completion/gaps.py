@@ -97,7 +97,9 @@ class GapShapes:
         return Held(listed, np.full(len(distinct), kind, np.uint8), groups[firsts]).select(cells.seen()[at])
 
 
-def hold_out(cells: Cells, shapes: GapShapes | None, support: Support, folds: int, seed: int) -> list[Held]:
+def hold_out(
+    cells: Cells, shapes: GapShapes | None, support: Support, folds: int, seed: int, by_odds: bool
+) -> list[Held]:
     """Each kind of gap gets cells by the root of its share, so that a rare one is measured too."""
     shares = np.eye(Kind.NONE)[Kind.SCATTERED] if shapes is None else shapes.shares
     parts, rng = np.sqrt(shares) / np.sqrt(shares).sum(), np.random.default_rng(seed)
@@ -112,14 +114,14 @@ def hold_out(cells: Cells, shapes: GapShapes | None, support: Support, folds: in
         if len(pieces) > 1:  # a cell that is drawn twice counts as the larger kind
             fold = fold.select(np.unique(np.ravel_multi_index(fold.cells.coords.T, cells.shape), return_index=True)[1])
         if fold.cells.count < cells.count:
-            held.append(_weighted(fold, shares, support))
+            held.append(_weighted(fold, shares, support if by_odds else None))
     return held
 
 
-def _weighted(fold: Held, shares: Array, support: Support) -> Held:
+def _weighted(fold: Held, shares: Array, support: Support | None) -> Held:
     """A cell counts by the odds of a gap in its slices, and each kind by its share of the gaps."""
     cells, odds = fold.cells, np.ones(fold.cells.count)
-    if len(support.counts) == len(cells.shape):
+    if support is not None and len(support.counts) == len(cells.shape):
         total = float(prod(len(used) for used in support.used))
         for at, counts, used in zip(cells.coords.T, support.counts, support.used, strict=True):
             usual = total / support.observed - 1 + 1e-9

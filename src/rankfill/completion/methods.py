@@ -13,9 +13,10 @@ from rankfill.compute.progress import report
 from rankfill.models import Model
 from rankfill.models.cp import CP, CPFamily
 from rankfill.models.kronecker import Kronecker
-from rankfill.observations.cells import TILE, Cells
+from rankfill.observations.cells import TILE, Cells, GappyArray
+from rankfill.observations.grid import Grid
 from rankfill.solvers.engine import Engine, Fitted, unknowns
-from rankfill.solvers.gaussian import State
+from rankfill.solvers.gaussian import Hints, State
 from rankfill.solvers.gibbs import balanced, gibbs_sweep
 from rankfill.solvers.search import Effort
 from rankfill.solvers.shrinkage import STRENGTH
@@ -32,15 +33,22 @@ class Method(Protocol):
     @property
     def name(self) -> str: ...
 
-    def fit(self, cells: Cells, length: float, rng: np.random.Generator, start: Any) -> Belief:
-        """`length` is the share of a full run to make, and `start` None or the belief that an earlier one left."""
+    def fit(
+        self, cells: Cells, length: float, rng: np.random.Generator, start: Any, hints: Hints | None = None
+    ) -> Belief:
+        """`length` is the share of a full run to make, and `start` None or the belief that an earlier one left.
+
+        Only the Gaussian and Bayesian models are given `hints`, and only with a start.
+        """
 
 
 @dataclass(frozen=True)
 class Mean:
     name = "mean"
 
-    def fit(self, cells: Cells, length: float, rng: np.random.Generator, start: None) -> Constant:
+    def fit(
+        self, cells: Cells, length: float, rng: np.random.Generator, start: None, hints: Hints | None = None
+    ) -> Constant:
         return Constant(float(np.mean(next(cells.pieces(TILE)).values ** 2)) if cells.count <= TILE else 1.0)
 
 
@@ -50,11 +58,13 @@ class KroneckerGaussian:
     ordered: tuple[int, ...]
     steps: int
 
-    def fit(self, cells: Cells, length: float, rng: np.random.Generator, start: Gaussian | None) -> Gaussian:
+    def fit(
+        self, cells: Cells, length: float, rng: np.random.Generator, start: Gaussian | None, hints: Hints | None = None
+    ) -> Gaussian:
         if start is None:
             state = State.of(Kronecker.initial(cells.shape, self.ordered), cells.values)
         else:
-            state = State.of(start.given.model, cells.values, start.last)
+            state = State.of(start.given.model, cells.values, start.last, hints)
         steps, expected = max(ceil(length * self.steps), 3), []
         for step in range(steps):
             report(step / steps, f"step {step}")
@@ -77,7 +87,9 @@ class BayesianCP:
     first_rank: int  # of the plain fit that it starts from
     sweeps: int
 
-    def fit(self, cells: Cells, length: float, rng: np.random.Generator, start: Ensemble | None) -> Ensemble:
+    def fit(
+        self, cells: Cells, length: float, rng: np.random.Generator, start: Ensemble | None, hints: Hints | None = None
+    ) -> Ensemble:
         engine, family = Engine(cells, cells.shape, self.rank), CPFamily.of_size(cells.shape, self.rank)
         data = engine.observed(family)
         if start is None:
@@ -88,14 +100,16 @@ class BayesianCP:
             model = balanced(family.keeping(engine.kept).around(narrow, noise, rng))
         else:
             rows = [old.searchsorted(new) % len(old) for old, new in zip(start.kept, engine.kept, strict=True)]
-            model, noise = start.models[-1].take(rows), start.noise
+            model, noise = _rescaled(start.models[-1].take(rows), start.noise, start.unit / data.scale)
         sweeps = max(ceil(length * self.sweeps), 4)
         first = sweeps // (3 if start is None else 8)
         room = min(_MOST_DRAWS, max(_DRAW_ITEMS // sum(block.size for block in model.blocks), 4))
         every, models, noises = ceil((sweeps - first) / room), [], []
         for sweep in range(sweeps):
             report(sweep / sweeps, f"sweep {sweep}")
-            model, noise = gibbs_sweep(data, model, noise, rng)
+            given = data if hints is None else _with_drawn_gaps(cells, hints, model, noise, data.scale, rng)
+            model, noise = gibbs_sweep(given, *_rescaled(model, noise, data.scale / given.scale), rng)
+            model, noise = _rescaled(model, noise, given.scale / data.scale)
             if sweep >= first and (sweeps - 1 - sweep) % every == 0:
                 models.append(model)
                 noises.append(noise)
@@ -138,11 +152,27 @@ class Plain:
     def name(self) -> str:
         return self.candidate.name
 
-    def fit(self, cells: Cells, length: float, rng: np.random.Generator, start: OneFit | None) -> OneFit:
+    def fit(
+        self, cells: Cells, length: float, rng: np.random.Generator, start: OneFit | None, hints: Hints | None = None
+    ) -> OneFit:
         # Starting from the trial, with no restarts, keeps the fit that the held-out cells vouched for.
         family, seed = self.candidate.family, int(rng.integers(2**31))
         engine = Engine(cells, family.shape, max(family.widths))
         return OneFit.of(engine.fit(family, self.candidate.strength, _FINAL, seed, start.fitted if start else None))
+
+
+def _rescaled(model: Model, noise: float, factor: float) -> tuple[Model, float]:
+    return model.with_block(0, model.blocks[0] * factor), noise * factor**2
+
+
+def _with_drawn_gaps(
+    cells: Cells, hints: Hints, model: Model, noise: float, unit: float, rng: np.random.Generator
+) -> Grid:
+    """The cells, and a draw of each gap that has a hint."""
+    variances = 1 / (1 / (noise * unit**2) + hints.precisions)
+    values = variances * (model.dense(1 / (noise * unit), np.float32) + hints.pulls)
+    values += np.sqrt(variances) * rng.standard_normal(cells.shape, np.float32)
+    return Grid(GappyArray(np.where(hints.pulls != 0, values, cells.values), None, cells.weights))
 
 
 def _jitter(model: Model, mode: int, moment: Array, counts: Array, noise: float) -> tuple[Array, Array]:

@@ -2,23 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from rankfill.completion.beliefs import Belief
 from rankfill.completion.blend import Calibration, blend_weights, mixture
+from rankfill.completion.causes import Cause, suspicion
 from rankfill.completion.forecast import Forecast, Member
 from rankfill.completion.gaps import Kind
 from rankfill.completion.interpolation import interpolated
 from rankfill.completion.methods import KroneckerGaussian, Mean, Method, Plain
+from rankfill.completion.outliers import gross_errors
 from rankfill.completion.race import Entrant, Race
 from rankfill.completion.scales import Scale
 from rankfill.completion.setting import BLENDED, Setting
 from rankfill.compute.arrays import Array
 from rankfill.compute.progress import stage
 from rankfill.compute.threads import parallel_map
-from rankfill.observations.cells import joined, pick
+from rankfill.observations.cells import Cells, pick
 from rankfill.observations.support import Support
 from rankfill.tuning.candidates import LowRank
 from rankfill.tuning.contest import is_better
@@ -26,10 +27,7 @@ from rankfill.tuning.contest import is_better
 _FINAL = 0.25  # of a full run; it goes on from a trial
 _FINAL_BAYES = 0.8
 _NEAR = 1.35  # the ratio of squared errors within which a method may be blended
-_RETRIAL = 0.2
-_HARMLESS = 1.02
-_ABSURD = 10  # times the range of the other cells
-_GROSS = 3  # times the error that one held-out cell in a hundred exceeds
+_EXACT = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,59 +37,84 @@ class Outcome:
     shares: Array  # their weights over all gaps
     outliers: Array  # the coordinates of observed cells that were left out of the fit
     errors: dict[str, tuple[float, float]]  # RMSEs in the data's units, and in each variable's standard deviations
+    cause: Cause
     support: Support
     kinds: Array | None  # of each cell, where the shape is small enough
     ordered: tuple[int, ...]
     variables: int | None  # the axis whose slices were scaled apart
     unseen: int
 
-    @classmethod
-    def of(cls, race: Race, *found: Any) -> "Outcome":
-        setting = race.setting
-        kinds = setting.shapes and setting.shapes.kinds
-        return cls(*found, setting.support, kinds, setting.ordered, race.survey.units.axis, setting.unseen)  # type: ignore[call-arg]
-
 
 def best_fill(setting: Setting) -> Outcome:
-    race = Race(setting)
+    race, wishes = Race(setting), setting.wishes
     entrants = race.entrants() if race.folds else []
+    cause = Cause("propensity" if wishes.missingness == "propensity" else "ignorable", wishes.missingness != "auto")
     if not entrants:
-        return _untried(race)
-    held, mean = race.held, race.mean
-    field = entrants if setting.wishes.model else [*entrants, mean]
-    weights = _weights(race, field)
+        return _outcome(race, *_untried(race), setting.suspects.coords[:0], {}, cause)
+    chosen, trial, fills = _blended(race, entrants if wishes.model else [*entrants, race.mean])
+    leader = min(chosen, key=lambda entrant: entrant.loss)
+    outliers = gross_errors(race, trial, leader)
+    cells = setting.cells.without(outliers) if len(outliers) else setting.cells
+
+    # Only a model with noise leaves room for gaps to differ from what it predicts.
+    noisy = sorted((entrant for entrant in entrants if entrant.method.name in BLENDED), key=lambda e: e.loss)
+    if noisy and leader.loss > _EXACT and wishes.missingness in ("auto", "value"):
+        found = None if wishes.limits else suspicion(race, leader)
+        if found or wishes.limits:
+            from rankfill.completion.joint import Joint  # SciPy's optimiser is slow to load
+
+            joint = Joint(race, noisy, found, trial)
+            if joint.matters or wishes.missingness == "value":
+                with stage("Fitting values and gaps together"):
+                    selected = joint.fitted(cells)
+                methods = [entrant.method for entrant in joint.entrants]
+                return _outcome(race, selected, methods, outliers, joint.errors(selected), joint.cause(selected))
+            cause = joint.cause(None)
+    rivals = {"fill": fills, "mean": race.mean.means, **_interpolation(race)}
+    rivals |= {entrant.method.name: entrant.means for entrant in sorted(entrants, key=lambda e: -e.loss)}
+    errors = {name: _errors(race, guesses) for name, guesses in rivals.items()}
+    forecast = replace(trial, members=parallel_map(partial(_final, race, cells), chosen))
+    return _outcome(race, forecast, [entrant.method for entrant in chosen], outliers, errors, cause)
+
+
+def _outcome(
+    race: Race,
+    forecast: Forecast,
+    methods: Sequence[Method],
+    outliers: Array,
+    errors: dict[str, tuple[float, float]],
+    cause: Cause,
+) -> Outcome:
+    setting, shapes = race.setting, race.setting.shapes
+    shares = forecast.weights[Kind.SCATTERED] if shapes is None else shapes.shares @ forecast.weights
+    known = setting.support, shapes.kinds if shapes else None, setting.ordered, race.survey.units.axis, setting.unseen
+    return Outcome(forecast, methods, shares, outliers, errors, cause, *known)
+
+
+def _blended(race: Race, field: list[Entrant]) -> tuple[list[Entrant], Forecast, Array]:
+    """The members, their forecast from the first fold, and the fills of all held-out cells."""
+    held, shapes, weights = race.held, race.setting.shapes, _weights(race, field)
     kept = np.flatnonzero(weights.any(axis=0))
     chosen, weights = [field[k] for k in kept], weights[:, kept]
     fills, deviations = mixture(weights[held.kinds].T, *np.stack([(e.means, e.deviations) for e in chosen], axis=1))
-    bounds = _bounds(setting, exact=min(entrant.loss for entrant in chosen) < 1e-12)
+    bounds = _bounds(race.setting, exact=min(entrant.loss for entrant in chosen) < _EXACT)
     fills = fills.clip(*(pick(bound, held.cells.coords) for bound in bounds))
-    scores = np.abs(fills - held.cells.values) / np.maximum(deviations, np.finfo(float).tiny * 1e20)
-    calibration = Calibration.of(scores.clip(max=1e6), held)
-    kinds = np.zeros((1,) * len(held.cells.shape), np.uint8) if setting.shapes is None else setting.shapes.kinds
-
-    trial = Forecast([Member(e.scale, e.beliefs[0]) for e in chosen], weights, calibration, kinds, bounds)
-    outliers = _outliers(race, trial, min(chosen, key=lambda entrant: entrant.loss))
-    cells = setting.cells.without(outliers) if len(outliers) else setting.cells
-
-    def final(entrant: Entrant) -> Belief:
-        length = _FINAL if isinstance(entrant.method, KroneckerGaussian) else _FINAL_BAYES
-        rng = np.random.default_rng([setting.wishes.seed, len(race.folds)])
-        with stage(f"Fitting the {entrant.method.name} model"):
-            return entrant.method.fit(race.prepared(cells, entrant.scale), length, rng, entrant.beliefs[0])
-
-    members = list(map(Member, [entrant.scale for entrant in chosen], parallel_map(final, chosen)))
-    rivals = {"fill": fills, "mean": mean.means, **_interpolation(race)}
-    rivals |= {entrant.method.name: entrant.means for entrant in sorted(entrants, key=lambda e: -e.loss)}
-    errors = {name: _errors(race, guesses) for name, guesses in rivals.items()}
-    shares = np.average(weights[held.kinds], axis=0, weights=held.weights)
-    return Outcome.of(
-        race,
-        Forecast(members, weights, calibration, kinds, bounds),
-        [e.method for e in chosen],
-        shares,
-        outliers,
-        errors,
+    scores = np.abs(fills - held.cells.values) / np.maximum(
+        deviations, 1e-6 * np.abs(fills - held.cells.values) + 1e-300
     )
+    kinds = np.zeros((1,) * len(held.cells.shape), np.uint8) if shapes is None else shapes.kinds
+    members = [Member(entrant.scale, entrant.beliefs[0]) for entrant in chosen]
+    bounds = _within_limits(bounds, race.wishes.limits)
+    return chosen, Forecast(members, weights, Calibration.of(scores, held), kinds, bounds), fills
+
+
+def _final(race: Race, cells: Cells, entrant: Entrant) -> Member:
+    length = _FINAL if isinstance(entrant.method, KroneckerGaussian) else _FINAL_BAYES
+    rng = np.random.default_rng([race.wishes.seed, len(race.folds)])
+    with stage(f"Fitting the {entrant.method.name} model"):
+        return Member(
+            entrant.scale, entrant.method.fit(race.prepared(cells, entrant.scale), length, rng, entrant.beliefs[0])
+        )
 
 
 def _weights(race: Race, field: list[Entrant]) -> Array:
@@ -116,7 +139,7 @@ def _weights(race: Race, field: list[Entrant]) -> Array:
     return weights
 
 
-def _untried(race: Race) -> Outcome:
+def _untried(race: Race) -> tuple[Forecast, list[Method]]:
     """With too few cells to hold any out, only what the user asked for can be preferred to the mean."""
     setting, wishes = race.setting, race.wishes
     method: Method = Mean()
@@ -125,10 +148,8 @@ def _untried(race: Race) -> Outcome:
         method, scale = Plain(LowRank(wishes.pinned[0] if wishes.pinned else wishes.ladders[0].at(1))), race.plain_scale
     belief = method.fit(race.prepared(setting.cells, scale), 1, np.random.default_rng(wishes.seed), None)
     kinds = np.zeros((1,) * len(setting.cells.shape), np.uint8)
-    forecast = Forecast(
-        [Member(scale, belief)], np.ones((Kind.NONE, 1)), Calibration.none(), kinds, _bounds(setting, True)
-    )
-    return Outcome.of(race, forecast, [method], np.ones(1), setting.suspects.coords[:0], {})
+    bounds = _within_limits(_bounds(setting, exact=True), wishes.limits)
+    return Forecast([Member(scale, belief)], np.ones((Kind.NONE, 1)), Calibration.none(), kinds, bounds), [method]
 
 
 def _bounds(setting: Setting, exact: bool) -> tuple[Array, Array]:
@@ -141,31 +162,12 @@ def _bounds(setting: Setting, exact: bool) -> tuple[Array, Array]:
     return lower, upper
 
 
-def _outliers(race: Race, trial: Forecast, leader: Entrant) -> Array:
-    """The suspects that the blend, which has not seen them, cannot account for, if taking them in does harm."""
-    setting, linear = race.setting, race.survey.linear
-    if (strange := setting.suspects).count:
-        lower, upper = trial.interval(0.99, strange.coords)
-        leeway = _GROSS * (upper - lower) / 2 + 1e-6 * np.abs(strange.values)
-        strange = strange.select(np.abs(strange.values - trial.mean(strange.coords)) > leeway)
-    usual = np.ptp(linear.forward(setting.survey.sample.values, setting.survey.sample.coords))
-    absurd = np.abs(linear.forward(strange.values, strange.coords)) > _ABSURD * usual
-    if absurd.all():
-        return strange.coords
-    # True spikes recur, so half of them help to predict the rest. Errors only mislead their neighbours.
-    tried, held = ~absurd & (np.cumsum(~absurd) % 2 == 1), race.folds[0][1]
-    others = strange.select(~absurd & ~tried)
-    weights = np.concatenate([held.weights * race.cells.count / held.weights.sum(), np.full(others.count, 2)])
-    test, hidden = joined([replace(held.cells, weights=None), replace(others, weights=None)]), strange.coords[~tried]
-
-    def loss(withheld: Array) -> float:
-        cells = race.prepared(setting.cells.without(np.vstack([held.cells.coords, withheld])), leader.scale)
-        belief = leader.method.fit(cells, _RETRIAL, np.random.default_rng(setting.wishes.seed), leader.beliefs[0])
-        guesses = Member(leader.scale, belief).mean(test.coords)
-        return float(weights @ (linear.forward(guesses, test.coords) - linear.forward(test.values, test.coords)) ** 2)
-
-    taking, leaving = parallel_map(loss, [hidden, strange.coords])
-    return strange.coords[absurd] if taking <= _HARMLESS * leaving else strange.coords
+def _within_limits(bounds: tuple[Array, Array], limits: tuple[Array, ...]) -> tuple[Array, Array]:
+    """A gap that may lie beyond either of two limits is bounded by neither."""
+    if not limits:
+        return bounds
+    below, above = (np.where(limits[0] < limits[1], np.nan, limit) for limit in limits)
+    return np.fmax(bounds[0], above), np.fmin(bounds[1], below)
 
 
 def _interpolation(race: Race) -> dict[str, Array]:

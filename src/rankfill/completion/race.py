@@ -63,7 +63,8 @@ class Race:
         if setting.shapes is not None:  # outages are few, and so take more folds where those are cheap
             count = max(count, min(int(8 * setting.shapes.shares[Kind.OUTAGE]), _FOLD_CELLS // prod(self.cells.shape)))
         count = min(count, 2 if self.wishes.quick else _MOST_FOLDS)
-        for held in hold_out(self.cells, setting.shapes, setting.support, count, self.wishes.seed):
+        by_odds = self.wishes.missingness not in ("ignorable", "propensity")  # the second has its own weights
+        for held in hold_out(self.cells, setting.shapes, setting.support, count, self.wishes.seed, by_odds):
             rest = self.cells.without(held.cells.coords)
             # A cell that was the last of its slice would not be filled, so it is not scored.
             covered = Engine(rest, rest.shape, 1).support.covers(held.cells.coords)

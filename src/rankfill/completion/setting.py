@@ -34,6 +34,8 @@ class Wishes:
     dated: tuple[int, ...] = ()  # the axes whose labels are times
     variables: int | None = None  # the axis whose labels name variables
     bounds: tuple[Array | None, Array | None] = (None, None)
+    missingness: str = "auto"
+    limits: tuple[Array, ...] = ()  # if known: gaps lie below the first, or above the second; NaN for no limit
     fill_unseen: bool = False
     quick: bool = False
     seed: int = 0
@@ -63,6 +65,8 @@ class Setting:
             survey(cells, wishes.variables, wishes.seed),
             Engine(cells, wishes.ladders[0].at(1).shape, 1).support,
         )
+        if wishes.limits and np.any(wishes.limits[0] <= 0):
+            found = found.allowing_negatives(wishes.limits[0] <= 0)
         suspects = _lone(found.suspects, support)
         if not (is_grid and isinstance(cells, GappyArray)):
             if wishes.model == "gaussian":

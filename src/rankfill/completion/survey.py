@@ -38,6 +38,10 @@ class Survey:
     def linear(self) -> Scale:
         return self.units.centred(self.sample)
 
+    def allowing_negatives(self, cells: Array) -> "Survey":
+        axes = tuple(n for n, size in enumerate(self.lowest.shape) if size == 1)
+        return replace(self, lowest=np.where(cells.any(axis=axes, keepdims=True), -np.inf, self.lowest))
+
     def together(self, small: float = 0.1) -> "Survey | None":
         """The survey with one unit for all variables, unless one dwarfs those at the quantile `small`."""
         units, centres = self.linear.unit * self.linear.spread, self.linear.unit * self.linear.centre

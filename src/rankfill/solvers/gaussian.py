@@ -1,9 +1,10 @@
 """The gaps of an array under a Kronecker Gaussian model, and that model learned by stochastic EM."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,38 +17,55 @@ _FIBRE_SHARE = 0.02
 _HASTE = 3
 
 
+class Hints(NamedTuple):
+    """What is known of each gap's value x beside the model: the factor ``exp(pull x - precision x x / 2)``."""
+
+    precisions: Array
+    pulls: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Conditioned:
-    """The model, given the cells that are not gaps. Arrays are float32, and centred."""
+    """The model, given the cells that are not gaps. Arrays are float32."""
 
     model: Kronecker
     gaps: Array
     fibres: tuple[int, Array] | None = None  # an axis, and which fibres along it are missing whole
+    hints: Hints | None = None
 
     @cached_property
     def diagonal(self) -> Array:
         """One over each cell's variance, given all other cells."""
-        return self.model.diagonal()
+        return self.model.diagonal() + (0 if self.hints is None else self.hints.precisions)
 
-    def towards_mean(self, array: Array) -> Array:
-        """The change to the gaps of `array` that takes them to their mean."""
-        return self._solve(-self.model.solve(array), *_MEAN)
+    def gradient(self, centred: Array, array: Array, rng: np.random.Generator | None = None) -> Array:
+        """That of the log density. With `rng` it is disturbed, so that the top it points to is a draw."""
+        slope = self.model.to_basis(centred) * self.model.precisions
+        if rng is not None:
+            slope += np.sqrt(self.model.precisions) * rng.standard_normal(array.shape, np.float32)
+        slope = -self.model.from_basis(slope)
+        if self.hints is not None:
+            slope += self.hints.pulls - self.hints.precisions * array
+            if rng is not None:
+                slope += np.sqrt(self.hints.precisions) * rng.standard_normal(array.shape, np.float32)
+        return slope
 
-    def towards_draw(self, array: Array, rng: np.random.Generator) -> Array:
-        """The change that takes them to a draw. It is solved roughly, so it is best to start from the last draw."""
-        root = np.sqrt(self.model.precisions)
-        right = self.model.to_basis(array) * root
-        right += rng.standard_normal(array.shape, np.float32)
-        right *= root
-        return -self._solve(self.model.from_basis(right), *_DRAW)
+    def step(self, gradient: Array, tolerance: float, most: int) -> Array:
+        """The change to the gaps that goes to the top."""
+
+        def curvature(array: Array) -> Array:
+            image = self.model.solve(array)
+            return image if self.hints is None else image + self.hints.precisions * array
+
+        return _conjugate_gradients(curvature, self._precondition, gradient, np.vdot, tolerance, most)
 
     def deviation(self, rng: np.random.Generator) -> Array:
         """A new draw of the gaps, less their mean."""
-        noise = np.sqrt(self.model.precisions) * rng.standard_normal(self.gaps.shape, np.float32)
-        return self._solve(self.model.from_basis(noise), *_MEAN)
+        zeros = np.zeros(self.gaps.shape, np.float32)
+        return self.step(self.gradient(zeros, zeros, rng) - (0 if self.hints is None else self.hints.pulls), *_MEAN)
 
     def each_towards_mean(self, array: Array, mode: int) -> Array:
-        """As `towards_mean`, for independent slices along `mode`, none of which affects another's rounding much."""
+        """The change that takes the gaps to their mean, found for each independent slice along `mode` alone."""
         others = tuple(n for n in range(array.ndim) if n != mode)
         return _conjugate_gradients(
             self.model.solve,
@@ -57,9 +75,6 @@ class Conditioned:
             1e-8,
             1000,
         )
-
-    def _solve(self, right: Array, tolerance: float, most: int) -> Array:
-        return _conjugate_gradients(self.model.solve, self._precondition, right, np.vdot, tolerance, most)
 
     @cached_property
     def _precondition(self) -> Callable[[Array], Array]:
@@ -79,7 +94,7 @@ class State:
     array: Array  # the observed cells, and a draw of the gaps
 
     @classmethod
-    def of(cls, model: Kronecker, values: Array, earlier: Array | None = None) -> "State":
+    def of(cls, model: Kronecker, values: Array, earlier: Array | None = None, hints: Hints | None = None) -> "State":
         """`values` has NaN at the gaps, which start from `earlier` or else from the sums of slices' effects."""
         gaps = np.isnan(values)
         whole = {n: np.asarray(gaps.all(axis=n, keepdims=True)) for n, size in enumerate(gaps.shape) if size > 4}
@@ -87,7 +102,7 @@ class State:
         mode = max(cells, key=cells.__getitem__, default=0)
         fibres = (mode, whole[mode]) if cells.get(mode, 0) > _FIBRE_SHARE * np.count_nonzero(gaps) else None
         array = np.where(gaps, main_effects(values) if earlier is None else earlier, values)
-        return cls(Conditioned(model, gaps, fibres), np.ascontiguousarray(array, np.float32))
+        return cls(Conditioned(model, gaps, None if hints else fibres, hints), np.ascontiguousarray(array, np.float32))
 
     @cached_property
     def centred(self) -> Array:
@@ -95,18 +110,21 @@ class State:
         return self.array - centre if centre.ndim else self.array
 
     def drawn(self, rng: np.random.Generator) -> "State":
-        return State(self.given, self.array + self.given.towards_draw(self.centred, rng))
+        """The step is solved roughly, which does little harm as it starts from the last draw."""
+        return State(
+            self.given, self.array + self.given.step(self.given.gradient(self.centred, self.array, rng), *_DRAW)
+        )
 
     def learned(self) -> "State":
         model = self.given.model.learned(self.centred, min(1 / (1 - self.given.gaps.mean()), _HASTE))
-        return State(Conditioned(model, self.given.gaps, self.given.fibres), self.array)
+        return State(replace(self.given, model=model), self.array)
 
     def mean(self) -> Array:
-        return self.array + self.given.towards_mean(self.centred)
+        return self.array + self.given.step(self.given.gradient(self.centred, self.array), *_MEAN)
 
     def expected(self) -> Array:
         """Each cell's mean, given the draw of all the others."""
-        return self.array - self.given.model.solve(self.centred) / self.given.diagonal
+        return self.array + self.given.gradient(self.centred, self.array) / self.given.diagonal
 
 
 def main_effects(values: Array) -> Array:
