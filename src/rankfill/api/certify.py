@@ -13,7 +13,7 @@ from rankfill.api.notices import name_slices
 from rankfill.compute.arrays import Array, Shape
 from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores, spans
-from rankfill.containers import Labels, open_mask
+from rankfill.containers import Labels, open_pattern
 from rankfill.models import Rank
 from rankfill.observations.cells import merged_coords
 from rankfill.observations.entries import checked_coords
@@ -44,7 +44,8 @@ class Certificate:
         with a chance under 1e-12, and ``"numerical evidence"`` is none.
     """
 
-    def __init__(self, pattern: Pattern, shape: Shape) -> None:
+    def __init__(self, pattern: Pattern, shape: Shape, labels: Labels | None = None) -> None:
+        self._labels = labels
         self._pattern, self.shape, self.observed = pattern, shape, len(pattern.coords)
         self.model: str = pattern.family.name
         self.rank: Rank = pattern.family.rank
@@ -117,22 +118,23 @@ class Certificate:
         self.evidence[name] = _BASES[basis]
         return value
 
-    def _summary(self, labels: Labels | None = None) -> str:
+    def __repr__(self) -> str:
         lines = [f"{self.observed:,} observed cells of the shape {self.shape}, under {self.model} of rank {self.rank}"]
         for question, name in _QUESTIONS:
             try:
                 answer = getattr(self, name)
                 lines.append(f"{question}: {'yes' if answer else 'no'}, by {self.evidence[name]}")
                 if not answer:
-                    reasons = self._why_not_finite(labels) if name == "finite" else self._why_no_bound()
+                    reasons = self._why_not_finite() if name == "finite" else self._why_no_bound()
                     lines += [f"  {reason}" for reason in reasons]
             except UndecidedError as error:
                 lines.append(f"{question}: undecided. {error}")
         return "\n".join(lines)
 
-    def _why_not_finite(self, labels: Labels | None) -> list[str]:
+    def _why_not_finite(self) -> list[str]:
+        labels = self._labels if len(self.thin_slices) == len(self.shape) else None
         reasons = [f"It needs at least {self.cells_needed:,} more, for {self.dimension:,} degrees of freedom"]
-        if names := name_slices(self.thin_slices, labels if len(self.thin_slices) == len(self.shape) else None):
+        if names := name_slices(self.thin_slices, labels):
             reasons.append(f"Slices with fewer cells than parameters: {names}")
         if (support := self._pattern.support).group_count > 1:
             firsts = np.unique(support.groups[0], return_index=True)[1]
@@ -144,9 +146,6 @@ class Certificate:
         if np.ndim(self.rank):
             return [f"No cells were found that tell it from the rank {list(self._bound.witnesses)[-1]}"]
         return ["No observed cell is redundant, so data of any rank would fit"]
-
-    def __repr__(self) -> str:
-        return self._summary()
 
 
 def certify(
@@ -182,11 +181,11 @@ def certify(
     """
     kind, rng = family_type(model), np.random.default_rng(checked_seed(seed))
     with all_cores():
-        cells = open_mask(mask)
+        opened = open_pattern(mask)
+        cells = opened.cells
         family = kind.checked(cells.shape, rank, **model_options(kind, views, split))
-        return Certificate(
-            Pattern(family, cells.as_list().merged(family.shape).coords.astype(np.int32), rng), cells.shape
-        )
+        coords = cells.as_list().merged(family.shape).coords.astype(np.int32)
+        return Certificate(Pattern(family, coords, rng), cells.shape, opened.labels)
 
 
 def _unmerged(coords: Array, merged: Shape, shape: Shape) -> Array:

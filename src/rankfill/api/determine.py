@@ -80,7 +80,7 @@ def determine_rank(
 
     Parameters
     ----------
-    data : array, masked array, SciPy sparse array or Entries
+    data : array, masked array, SciPy sparse array, Entries, DataFrame, DataArray or Dataset
     model : {"matrix", "multiview", "cp", "tucker", "tt"}
     max_rank : int
         The limit of the search.
@@ -149,9 +149,8 @@ def determine_rank(
     if completion is None and verdict.status == Status.ESTIMATE and ladder.is_at_limit(fitted.family):
         message = f"The estimate {verdict.rank} is at the limit of the search. Raise max_rank."
         warnings.warn(message, UnderdeterminedWarning, stacklevel=2)
-    return RankFinding(
-        kind.name, verdict, rounding, Fit(fitted, opened.dtype), Certificate(pattern(fitted), cells.shape)
-    )
+    certificate = Certificate(pattern(fitted), cells.shape, opened.labels)
+    return RankFinding(kind.name, verdict, rounding, Fit(fitted, opened.dtype), certificate)
 
 
 def _opened_completion(completion: Any, opened: Opened) -> Cells:

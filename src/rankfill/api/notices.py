@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rankfill.compute.arrays import Array
-from rankfill.containers import Labels
+from rankfill.containers import Labels, name_cell
 
 _NAMED = 5
 
@@ -30,8 +30,5 @@ def name_slices(slices: Sequence[Array], labels: Labels | None = None) -> str:
 
 def name_cells(coords: Array, labels: Labels | None = None) -> str:
     """For example ``(3, 7), (4, 0) and 12 more``."""
-    axes = list((labels or {}).values())
-    cells = [", ".join(axes[n][k] if axes else str(k) for n, k in enumerate(cell)) for cell in coords[:_NAMED]]
-    return ", ".join(f"({cell})" for cell in cells) + (
-        f" and {len(coords) - _NAMED:,} more" if len(coords) > _NAMED else ""
-    )
+    more = f" and {len(coords) - _NAMED:,} more" if len(coords) > _NAMED else ""
+    return ", ".join(name_cell(cell, labels) for cell in coords[:_NAMED]) + more

@@ -49,7 +49,7 @@ def rank(
     )
     if not json:
         print(
-            *opened.notes, found, *([found.certificate._summary(opened.labels)] if found.certificate else []), sep="\n"
+            *opened.notes, found, *([found.certificate] if found.certificate else []), sep="\n"
         )
         return
     fields = {

@@ -1,71 +1,29 @@
 """NumPy arrays, masked arrays, SciPy sparse arrays and `Entries`."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from rankfill.compute.arrays import Array, Box, Shape, tiles
 from rankfill.compute.threads import parallel_map
+from rankfill.containers.opened import Labels, Opened, name_cell
 from rankfill.observations.cells import TILE, CellList, Cells, GappyArray
-from rankfill.observations.entries import Entries, cell_name, checked_shape, real_array
-
-Labels: TypeAlias = Mapping[str, Sequence[str]]  # each axis's name, and its slices' names
+from rankfill.observations.entries import Entries, checked_shape, real_array
 
 
-@dataclass(frozen=True, eq=False)
-class Opened:
-    cells: Cells
-    wrap: Callable[[Array], Any] = np.asarray  # puts a filled array into the user's kind of container
-    source: tuple[Entries, Array | slice] | None = None  # listed data as it came, and which of its cells are observed
-    labels: Labels | None = None
-    dated: tuple[int, ...] = ()  # the axes whose labels are times, in rising order
-    variables: int | None = None  # the axis whose labels name variables, which may be in unlike units
-    recipe: Mapping[str, Any] = field(default_factory=dict)  # how a table was read, in JSON's types, for new data
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """Floats keep their dtype, and integers become floats."""
-        return self.cells.values.dtype if self.cells.values.dtype.kind == "f" else np.dtype(float)
-
-
-def open_data(
-    data: Any, weights: Any = None, *, index: Any = None, value: Any = None, may_be_empty: bool = False
-) -> Opened:
+def open_array(data: Any, weights: Any = None, labels: Labels | None = None) -> Opened:
     if _is_sparse(data):
         data = _sparse_entries(data)
     if isinstance(data, Entries):
-        opened = _listed(data, weights)
-    elif isinstance(data, np.ma.MaskedArray):
-        opened = Opened(_gridded(data.data, np.ma.getmaskarray(data), weights), _masked)
-    else:
-        opened = Opened(_gridded(data, None, weights))
-    if opened.cells.count == 0 and not may_be_empty:
-        raise ValueError("Nothing is observed: every cell of data is NaN, masked or of weight 0.")
-    return opened
+        return _listed(data, weights, labels)
+    if isinstance(data, np.ma.MaskedArray):
+        return Opened(_gridded(data.data, np.ma.getmaskarray(data), weights, labels), masked, labels=labels)
+    return Opened(_gridded(data, None, weights, labels), labels=labels)
 
 
-def open_new(new: Any, shape: Shape, labels: Labels | None, recipe: Mapping[str, Any], mode: int) -> Opened:
-    """Further slices along `mode` for data that had this shape and these labels, lined up with it."""
-    opened = open_data(new, may_be_empty=True)
-    found = opened.cells.shape
-    if len(found) != len(shape) or any(found[n] != shape[n] for n in range(len(shape)) if n != mode):
-        raise ValueError(f"new must have the shape {shape} on all axes but {mode}; its shape is {found}.")
-    return opened
-
-
-def broadcasting(name: str, given: Any, opened: Opened) -> Array:
-    """A copy in floats of a number for each cell or slice, with one axis for each of the data's."""
-    shape = opened.cells.shape
-    array = np.array(real_array(name, given), float, ndmin=len(shape))
-    if array.ndim > len(shape) or any(size not in (1, whole) for size, whole in zip(array.shape, shape, strict=True)):
-        raise ValueError(f"{name} must broadcast to the data's shape {shape}; its shape is {np.shape(given)}.")
-    return array
-
-
-def _masked(filled: Array) -> Any:
+def masked(filled: Array) -> Any:
     return np.ma.MaskedArray(filled, np.isnan(filled))
 
 
@@ -83,10 +41,10 @@ def _sparse_entries(matrix: Any) -> Entries:
     return Entries(np.column_stack(stored.coords), stored.data, matrix.shape)
 
 
-def open_mask(mask: Any) -> Cells:
-    """Cells that are observed where a mask is true or 1. Data with gaps stands for its own pattern."""
-    if _is_sparse(mask) and mask.dtype == bool:
-        return open_data(stored := _sparse_entries(mask), stored.values).cells
+def mask_cells(mask: Any) -> Cells | None:
+    """The cells at which a mask is true or 1, or None if it is data and no mask."""
+    if _is_sparse(mask) and mask.dtype == bool and mask.count_nonzero():
+        return open_array(stored := _sparse_entries(mask), stored.values).cells
     if not (_is_sparse(mask) or isinstance(mask, Entries | np.ma.MaskedArray)):
         array = real_array("mask", mask)
         parts = (array[box] for box in tiles(checked_shape(array.shape), TILE))
@@ -94,11 +52,12 @@ def open_mask(mask: Any) -> Cells:
             if not array.any():
                 raise ValueError("Nothing is observed: mask must be true or 1 at the observed cells.")
             return GappyArray(array, None, array)
-    return open_data(mask).cells
+    return None
 
 
 def per_cell(name: str, given: Any, opened: Opened) -> Array:
     """A number for each cell of a grid, or for each observed cell of a list."""
+    given = opened.arrange(name, given)
     if opened.source is None:
         return _per_grid_cell(name, given, opened.cells.shape)
     entries, kept = opened.source
@@ -118,15 +77,16 @@ def _per_entry(name: str, given: Any, entries: Entries) -> Array:
     return array
 
 
-def _listed(entries: Entries, weights: Any) -> Opened:
+def _listed(entries: Entries, weights: Any, labels: Labels | None) -> Opened:
     weights = None if weights is None else _per_entry("weights", weights, entries)
     seen = GappyArray(entries.values, None, weights).seen()
-    _check(entries.values, weights, seen, lambda place: entries.coords[place[0]])
+    _check(entries.values, weights, seen, lambda place: name_cell(entries.coords[place[0]], labels))
     kept = slice(None) if seen.all() else seen
-    return Opened(CellList(entries.coords, entries.values, entries.shape, weights).select(kept), source=(entries, kept))
+    cells = CellList(entries.coords, entries.values, entries.shape, weights).select(kept)
+    return Opened(cells, source=(entries, kept), labels=labels)
 
 
-def _gridded(data: Any, hidden: Array | None, weights: Any) -> GappyArray:
+def _gridded(data: Any, hidden: Array | None, weights: Any, labels: Labels | None) -> GappyArray:
     values = real_array("data", data)
     shape = checked_shape(values.shape)
     array = GappyArray(values, hidden, None if weights is None else _per_grid_cell("weights", weights, shape))
@@ -134,7 +94,8 @@ def _gridded(data: Any, hidden: Array | None, weights: Any) -> GappyArray:
     def check(box: Box) -> None:
         if array.weights is not None or np.isinf(values[box]).any():
             local = None if array.weights is None else array.weights[box]
-            _check(values[box], local, array.seen(box), lambda place: place + [span.start for span in box])
+            corner = [span.start for span in box]
+            _check(values[box], local, array.seen(box), lambda place: name_cell(place + corner, labels))
 
     parallel_map(check, tiles(shape, 8 * TILE))
     return array
@@ -148,13 +109,13 @@ def _per_grid_cell(name: str, given: Any, shape: Shape) -> Array:
         raise ValueError(f"{name} must broadcast to the data's shape {shape}; its shape is {array.shape}.") from None
 
 
-def _check(values: Array, weights: Array | None, seen: Array, locate: Callable[[Array], Array]) -> None:
+def _check(values: Array, weights: Array | None, seen: Array, locate: Callable[[Array], str]) -> None:
     if (infinite := np.isinf(values) & seen).any():
-        cell = cell_name(locate(np.argwhere(infinite)[0]))
+        cell = locate(np.argwhere(infinite)[0])
         raise ValueError(f"data is infinite at the cell {cell}. Write NaN there to treat it as a gap.")
     if weights is not None and (bad := ~((weights >= 0) & (weights < np.inf)) & seen).any():
         place = np.argwhere(bad)[0]
         raise ValueError(
-            f"weights is {weights[tuple(place)]} at the cell {cell_name(locate(place))}. "
+            f"weights is {weights[tuple(place)]} at the cell {locate(place)}. "
             "Weights must be finite and not negative; 0 makes a cell a gap."
         )
