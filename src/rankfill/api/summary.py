@@ -15,6 +15,7 @@ from rankfill.containers import Labels
 if TYPE_CHECKING:
     from rankfill.api.completion import Completion
 
+_IGNORING = "ignoring the cause"
 _TITLES = {"gaussian": "the Gaussian model", "bayesian": "Bayesian CP", "mean": "the mean"}
 
 
@@ -84,7 +85,7 @@ def _errors(outcome: Outcome) -> Iterator[str]:
     apart = outcome.variables is not None
     errors = {name: f"{pair[apart]:.4g}" for name, pair in outcome.errors.items()}
     unit = " standard deviations of each variable" if apart else ""
-    source = "by the model's own account" if any(outcome.cause.shift) else "on held-out cells shaped like the gaps"
+    source = "by the model's own account" if _IGNORING in errors else "on held-out cells shaped like the gaps"
     yield f"Expected error: {errors.pop('fill')}{unit} (RMSE {source})"
     yield "Beside it: " + "; ".join(f"{_TITLES.get(name, name)} {error}" for name, error in errors.items())
 

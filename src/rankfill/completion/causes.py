@@ -15,6 +15,7 @@ from rankfill.observations.cells import GappyArray, pick
 _CELLS = 10_000
 _MOST_VARIABLES = 64  # that each get a mechanism of their own
 _FEW_GAPS = 8
+_LONG_FIBRE = 8
 
 
 class Suspicion(NamedTuple):
@@ -53,8 +54,8 @@ def some_gaps(setting: Setting, most: int, rng: np.random.Generator) -> tuple[Ar
 def suspicion(race: Race, leader: Entrant) -> Suspicion | None:
     """What the permutation test finds or, if the user insists on a dependence, the side to which it leans."""
     setting, rng, cells = race.setting, np.random.default_rng(race.wishes.seed), race.cells
-    gaps, count = some_gaps(setting, _CELLS, rng)
-    if len(gaps) < _FEW_GAPS:
+    (gaps, count), lost = some_gaps(setting, _CELLS, rng), _lost_fibres(setting)
+    if len(gaps := gaps[~np.broadcast_to(pick(lost, gaps), len(gaps))]) < _FEW_GAPS:
         return None
     known = race.survey.units.axis if race.wishes.variables is None else race.wishes.variables
     shortest = min(reversed(range(len(cells.shape))), key=lambda n: cells.shape[n] if cells.shape[n] > 1 else np.inf)
@@ -63,10 +64,10 @@ def suspicion(race: Race, leader: Entrant) -> Suspicion | None:
     marked, sign = (gaps, -1) if count <= cells.count else (cells.sample(2 * _CELLS).coords, 1)
 
     def predict(coords: Array) -> Array:
-        means = race.survey.linear.forward(leader.scale.backward(leader.beliefs[0].mean(coords), coords), coords)
-        if setting.unseen and setting.shapes is not None:
-            means[np.isnan(pick(cells.values, coords)) & (pick(setting.shapes.kinds, coords) == Kind.NONE)] = np.nan
-        return means.clip(-4, 4)
+        means = leader.beliefs[0].mean(coords)
+        if not leader.scale.is_centred:
+            means = race.survey.linear.forward(leader.scale.backward(means, coords), coords)
+        return np.where(pick(lost, coords), np.nan, means.clip(-4, 4))
 
     found = association(predict, marked, setting.support.used, setting.ordered, variables, rng)
     sides, clear = sign * np.sign(found.effects), found.is_clear | (race.wishes.missingness == "value")
@@ -77,3 +78,13 @@ def suspicion(race: Race, leader: Entrant) -> Suspicion | None:
         if own.any() and (known is not None or not (clear[0] and alike)):
             return Suspicion(variables, own)
     return Suspicion(None, sides[:1]) if clear[0] and sides[0] else None
+
+
+def _lost_fibres(setting: Setting) -> Array:
+    """A long fibre with no observed cell is an outage, and its predictions are too loose to be evidence."""
+    lost = np.zeros((1,) * len(setting.cells.shape), bool)
+    if isinstance(setting.cells, GappyArray) and setting.shapes is not None:
+        gaps = ~setting.cells.seen()
+        for mode in np.flatnonzero(np.array(gaps.shape) >= _LONG_FIBRE).tolist():
+            lost = lost | gaps.all(axis=mode, keepdims=True)
+    return lost

@@ -1,7 +1,7 @@
 """The blended fill of the gaps, in the data's own units, with its intervals and draws."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,9 +34,12 @@ class Forecast:
     calibration: Calibration
     kinds: Array  # of each cell, broadcasting
     bounds: tuple[Array, Array]
+    shifts: Array | None = None  # of each gap's mean, in its deviations, where gaps depend weakly on the value
 
     def mean(self, where: Where) -> Array:
-        return self._clipped(self.members[0].mean(where), where) if len(self.members) == 1 else self._moments(where)[0]
+        if len(self.members) == 1 and self.shifts is None:
+            return self._clipped(self.members[0].mean(where), where)
+        return self._moments(where)[0]
 
     def interval(self, level: float, where: Where) -> Array:
         """The lower and the upper ends, along a new first axis."""
@@ -51,18 +54,19 @@ class Forecast:
         for k in np.unique(which):
             member = self.members[k]
             np.copyto(values, member.scale.backward(member.belief.draw(whole, rng), whole), where=which == k)
+        centre = mean if self.shifts is None else replace(self, shifts=None).mean(whole)
         stretch = self.calibration.factors(_ONE_DEVIATION[0]) / _ONE_DEVIATION[1]
-        return self._clipped(mean + self._for_kinds(stretch, whole) * (values - mean), whole)
+        return self._clipped(mean + self._for_kinds(stretch, whole) * (values - centre), whole)
 
     def of_new_slices(self, values: Array, mode: int) -> Array:
         """The fill of further slices along `mode`, each taken alone. Gaps are NaN."""
         whole, total = tuple(slice(0, size) for size in values.shape), np.zeros(values.shape)
+        shifts = 0 if self.shifts is None or self.shifts.shape[mode] > 1 else self.shifts
         for weight, member in zip(self.weights[Kind.SCATTERED], self.members, strict=True):
             if weight:
                 scale = member.scale.for_new(values, mode)
-                total += (
-                    weight * scale.moments(*member.belief.of_new_slices(scale.forward(values, whole), mode), whole)[0]
-                )
+                mean, deviation = scale.moments(*member.belief.of_new_slices(scale.forward(values, whole), mode), whole)
+                total += weight * (mean + shifts * deviation)
         return self._clipped_new(total, mode)
 
     def _clipped_new(self, values: Array, mode: int) -> Array:
@@ -71,6 +75,8 @@ class Forecast:
     def _moments(self, where: Where) -> tuple[Array, Array]:
         means, deviations = np.stack([member.moments(where) for member in self.members], axis=1)
         mean, deviation = mixture(self._for_kinds(self.weights, where), means, deviations)
+        if self.shifts is not None:
+            mean = mean + pick(self.shifts, where) * deviation
         return self._clipped(mean, where), deviation
 
     def _for_kinds(self, table: Array, where: Where) -> Array:

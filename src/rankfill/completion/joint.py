@@ -48,10 +48,22 @@ class Joint:
         self.entrants = list(compress(self.entrants, used.sum(axis=0)))
         self._folds = self._estimated(self._started(self.entrants))[0]
         before, after = self._moments(self._folds[0])
-        shifts = (after[0] - self._folds[0].predictions(self.gaps)[0]) / before[1]
-        sides = self._folds[0].selection.at(self.gaps).side
-        self.matters = suspicion is None or bool(-np.mean(sides * shifts) > _MATTERS)
-        self._is_hinted = race.setting.shapes is not None and np.abs(1 - (after[1] / before[1]) ** 2).mean() > _TELLING
+        self.is_telling = suspicion is None or bool(np.abs(1 - (after[1] / before[1]) ** 2).mean() > _TELLING)
+        self._is_hinted = self.is_telling and race.setting.shapes is not None
+
+    def shifts(self) -> Array:
+        """For each variable, how far a gap's mean lies from that of a like cell that was seen, in deviations.
+
+        Where a gap tells little of its value, that is all the correction there is to make.
+        """
+        (before, after), size = self._moments(self._folds[0]), self._folds[0].selection.lines[0].size
+        seen = 1 - np.exp(self._folds[0].selection.at(self.gaps).log_gap(*before))
+        axis = self.suspicion and self.suspicion.axis
+        groups = np.zeros(len(seen), int) if axis is None else self.gaps[:, axis]
+        shifts = np.bincount(groups, (after[0] - before[0]) / before[1], size) / (
+            np.bincount(groups, seen, size) + 1e-9
+        )
+        return np.where(np.abs(shifts) > _MATTERS, shifts, 0).reshape(self._folds[0].selection.lines.shape[1:])
 
     def fitted(self, cells: Cells) -> Selected:
         race, folds = self.race, self._folds
@@ -80,19 +92,23 @@ class Joint:
             name: (float(np.hypot.reduce(miss)), float(np.linalg.norm(miss / units))) for name, miss in misses.items()
         }
 
-    def cause(self, forecast: Selected | None) -> Cause:
-        """With no `forecast`, the dependence was too weak to be corrected."""
-        final, gaps, linear = forecast or self._folds[0], self.gaps, self.race.survey.linear
-        moved = np.zeros(len(gaps)) if forecast is None else forecast.mean(gaps) - self.ignoring.mean(gaps)
+    def cause(self, forecast: Forecast) -> Cause:
+        final = forecast if isinstance(forecast, Selected) else self._folds[0]
+        gaps, linear = self.gaps, self.race.survey.linear
+        moved = forecast.mean(gaps) - self.ignoring.mean(gaps)
         shift = float(moved.mean()), float(np.mean(moved / pick(linear.unit * linear.spread, gaps)))
         chance = final.selection.at(gaps).chance_share(*self._moments(final)[0])
         if self.suspicion is None:
             return Cause("value", is_given=True, is_hard=True, chance=chance, shift=shift)
         axis, sides = self.suspicion
         _, limits, blurs, _ = final.selection.mechanisms
-        limits = np.where(blurs > 0, np.nan, final.scale.backward(limits.clip(-50, 50), (slice(None),) * limits.ndim))
+        limits = np.where(
+            (blurs > 0) | (not self.is_telling),
+            np.nan,
+            final.scale.backward(limits.clip(-50, 50), (slice(None),) * limits.ndim),
+        )
         limits = limits.ravel() if limits.size == len(sides) else np.full(len(sides), np.nan)
-        return Cause("value", False, axis, sides, limits, not blurs.any(), chance, shift)
+        return Cause("value", False, axis, sides, limits, self.is_telling and not blurs.any(), chance, shift)
 
     def _started(self, entrants: Sequence[Entrant]) -> list[Selected]:
         race, errors = self.race, np.array([self.race.errors(entrant.means) for entrant in entrants])

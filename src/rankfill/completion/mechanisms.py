@@ -15,6 +15,7 @@ from rankfill.observations.cells import CellList, pick
 
 _FEW_HELD = 5
 _SLICE_CELLS = 10  # from which a slice's last value says where its limit is
+_SOFT = 2  # a blur, in standard deviations
 _PRICE = 5  # in log likelihood, of limits that differ between slices; and 3 more for each slice
 
 
@@ -62,15 +63,26 @@ def from_evidence(suspicion: Suspicion, observed: CellList, sample: Sample) -> F
 
 
 def _for_all(side: Array, observed: CellList, sample: Sample) -> Found:
-    """One mechanism, in which each slice of some axis may yet have a limit of its own."""
-    best, ones = estimate.best(sample, side, observed.values), [1] * len(observed.shape)
-    found = Found(Selection(best.line.reshape(3, *ones), np.reshape(best.mechanism, (4, *ones))), best.likelihood)
-    if best.mechanism.blur < 2 and estimate.is_edge(observed.values, side):
-        for axis in np.flatnonzero(_SLICE_CELLS * np.array(observed.shape) <= observed.count).tolist():
+    """One mechanism, though each slice of some axis may have its own limit.
+
+    A sharp one lies at the slice's last value. A soft one moves with its mean, as when people rate what they like.
+    """
+    best = estimate.best(sample, side, observed.values)
+    options = [_found(best, np.reshape(best.mechanism.limit, [1] * len(observed.shape)), 0)]
+    for axis in np.flatnonzero(_SLICE_CELLS * np.array(observed.shape) <= observed.count).tolist():
+        if best.mechanism.blur < _SOFT and estimate.is_edge(observed.values, side):
             limits = side * quantiles(observed, side * observed.values, axis, [0])[0]
-            other = estimate.hard(sample, side, pick(limits, sample.gaps.coords))
-            likelihood = other.likelihood - _PRICE - 3 * limits.size * len(sample.values) / observed.count
-            if likelihood > found.likelihood:
-                mechanisms = np.array(np.broadcast_arrays(*other.mechanism._replace(limit=limits)))
-                found = Found(Selection(other.line.reshape(3, *ones), mechanisms), likelihood)
-    return found
+            price = _PRICE + 3 * limits.size * len(sample.values) / observed.count
+            options.append(_found(estimate.hard(sample, side, pick(limits, sample.gaps.coords)), limits, price))
+        elif best.mechanism.blur >= _SOFT:
+            at, size = observed.coords[:, axis], observed.shape[axis]
+            means = np.bincount(at, observed.values, size) / (np.bincount(at, minlength=size) + _SLICE_CELLS / 3)
+            means = means.reshape([-1 if n == axis else 1 for n in range(len(observed.shape))])
+            own = estimate.soft(sample, side, (pick(means, sample.seen.coords), pick(means, sample.gaps.coords)))
+            options.append(_found(own, own.mechanism.limit + means, 0))
+    return max(options, key=lambda option: option.likelihood)
+
+
+def _found(best: Estimate, limits: Array, price: float) -> Found:
+    mechanisms = np.array(np.broadcast_arrays(*best.mechanism._replace(limit=limits)))
+    return Found(Selection(best.line.reshape(3, *[1] * limits.ndim), mechanisms), best.likelihood - price)

@@ -65,13 +65,14 @@ class KroneckerGaussian:
             state = State.of(Kronecker.initial(cells.shape, self.ordered), cells.values)
         else:
             state = State.of(start.given.model, cells.values, start.last, hints)
-        steps, expected = max(ceil(length * self.steps), 3), []
+        learning, expected = ceil(length * self.steps), []
+        steps = max(learning, 4 if start else 3)
         for step in range(steps):
             report(step / steps, f"step {step}")
             state = state.drawn(rng)
             if steps - step <= min(_VARIANCE_DRAWS, steps - (1 if start else steps // 2)):
                 expected.append(state.expected()[state.given.gaps])
-            state = state.learned()
+            state = state.learned() if step < learning or not start else state
         means, given = state.mean(), state.given
         # A gap's variance is that given all other cells, plus that of its mean as the other gaps vary.
         excess = np.zeros_like(means)

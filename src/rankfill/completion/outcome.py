@@ -64,12 +64,13 @@ def best_fill(setting: Setting) -> Outcome:
             from rankfill.completion.joint import Joint  # SciPy's optimiser is slow to load
 
             joint = Joint(race, noisy, found, trial)
-            if joint.matters or wishes.missingness == "value":
+            if joint.is_telling:
                 with stage("Fitting values and gaps together"):
                     selected = joint.fitted(cells)
                 methods = [entrant.method for entrant in joint.entrants]
                 return _outcome(race, selected, methods, outliers, joint.errors(selected), joint.cause(selected))
-            cause = joint.cause(None)
+            trial = replace(trial, shifts=joint.shifts())
+            cause = joint.cause(trial)
     rivals = {"fill": fills, "mean": race.mean.means, **_interpolation(race)}
     rivals |= {entrant.method.name: entrant.means for entrant in sorted(entrants, key=lambda e: -e.loss)}
     errors = {name: _errors(race, guesses) for name, guesses in rivals.items()}
@@ -109,7 +110,11 @@ def _blended(race: Race, field: list[Entrant]) -> tuple[list[Entrant], Forecast,
 
 
 def _final(race: Race, cells: Cells, entrant: Entrant) -> Member:
-    length = _FINAL if isinstance(entrant.method, KroneckerGaussian) else _FINAL_BAYES
+    length = _FINAL_BAYES
+    if isinstance(
+        entrant.method, KroneckerGaussian
+    ):  # a short trial is still learning, which would undo the calibration
+        length = 0 if race.wishes.quick else _FINAL
     rng = np.random.default_rng([race.wishes.seed, len(race.folds)])
     with stage(f"Fitting the {entrant.method.name} model"):
         return Member(

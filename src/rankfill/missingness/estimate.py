@@ -46,11 +46,16 @@ class Estimate(NamedTuple):
 
 def best(sample: Sample, side: Array, values: Array) -> Estimate:
     """A probit, or a limit at the last of the observed `values`."""
-    soft = _fitted(sample, lambda p: Mechanism(side, -side * p[4] / p[5], 1 / p[5], expit(p[3])), 6)
+    probit = soft(sample, side)
     if not is_edge(values, side):
-        return soft
+        return probit
     limit = hard(sample, side, side * min(np.min(side * values), np.min(side * sample.values)))
-    return limit if limit.likelihood > soft.likelihood or soft.mechanism.blur < _SHARP else soft
+    return limit if limit.likelihood > probit.likelihood or probit.mechanism.blur < _SHARP else probit
+
+
+def soft(sample: Sample, side: Array, origins: tuple[Array | float, Array | float] = (0, 0)) -> Estimate:
+    """A probit of the value, less its origin at the seen cells and at the gaps."""
+    return _fitted(sample, lambda p: Mechanism(side, -side * p[4] / p[5], 1 / p[5], expit(p[3])), 6, origins)
 
 
 def hard(sample: Sample, side: Array, limits: Array) -> Estimate:
@@ -72,7 +77,12 @@ def is_edge(values: Array, side: Array) -> bool:
     return bool(np.mean(side * values == np.min(side * values)) < max(_TIES, 2 / len(values)))
 
 
-def _fitted(sample: Sample, mechanism: Callable[[Array], Mechanism], count: int) -> Estimate:
+def _fitted(
+    sample: Sample,
+    mechanism: Callable[[Array], Mechanism],
+    count: int,
+    origins: tuple[Array | float, Array | float] = (0, 0),
+) -> Estimate:
     """The parameters are the line's three, the log odds of the ceiling, and a probit's intercept and slope."""
     seen, gaps = sample.seen, sample.gaps
 
@@ -82,8 +92,8 @@ def _fitted(sample: Sample, mechanism: Callable[[Array], Mechanism], count: int)
         total = -np.sum(np.minimum(scores**2 / 2, 4 * np.abs(scores)) + np.log(seen.deviations)) - len(scores) * p[2]
         total -= 2 * (p[0] ** 2 + (p[1] - 1) ** 2 + p[2] ** 2)  # with few cells, the line stays where it was
         if count > 3:
-            total += np.sum(found.log_seen(sample.values))
-        total += sample.weight * found.log_gap(p[0] + p[1] * gaps.means, stretch * gaps.deviations).sum()
+            total += np.sum(found.log_seen(sample.values - origins[0]))
+        total += sample.weight * found.log_gap(p[0] + p[1] * gaps.means - origins[1], stretch * gaps.deviations).sum()
         return -total / len(scores)
 
     top = minimize(loss, [0, 1, 0, 2, 0, 1][:count], method="L-BFGS-B", bounds=_RANGES[:count], tol=1e-8)

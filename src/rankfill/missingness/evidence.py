@@ -11,8 +11,8 @@ import numpy as np
 
 from rankfill.compute.arrays import Array
 
-_SHUFFLES = 60
-_CLEAR = 3.0  # standard deviations of the shuffled statistic
+_SHUFFLES = 100
+_CLEAR = 2.75  # standard deviations of the shuffled statistic
 _CLEAR_AMONG_MANY = 4.5
 
 
@@ -57,4 +57,4 @@ def association(
 
     chance = np.array([means(np.column_stack(list(map(shuffled, range(len(used)))))) for _ in range(_SHUFFLES)])
     effects = means(marked) - chance.mean(axis=0)
-    return Evidence(effects, effects / (chance.std(axis=0) + 0.003))
+    return Evidence(effects, effects / (chance.std(axis=0) + 0.001))
