@@ -1,11 +1,13 @@
 """`rankfill complete`, on files as people save them."""
 
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from planted import CASES, hide, relative
 
@@ -41,7 +43,7 @@ def test_a_long_table_gets_its_gaps_and_absent_rows(run, capsys):
     assert lines[0] == "site;day;level;note;level_filled"
     assert lines[1:-1] == [line + ";0" if ";;" not in line else "NA;2024-01-05;5002.5;ok;1" for line in given[1:]]
     assert lines[-1] == "007;2024-01-03;6003;;1"
-    assert "matrix of rank 1\nExpected error" in capsys.readouterr().out
+    assert "Filled 2 of 2 gaps" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,7 @@ def test_a_long_table_gets_its_gaps_and_absent_rows(run, capsys):
         (table().replace("note\n", "note\n;;mm;\n"), "\n;;mm;\n"),
         (table().replace("note\n", "note\n;;m3;\n"), "\n;;m3;\n"),
         (table().replace("note\n", "note\nname;date;kg;\n"), "\nname;date;kg;\n"),
-        (table(",") + "Source: a gauge, 2024-01-01\n", "6003,,1\nSource: a gauge,2024-01-01,,\n"),
+        (table(",") + "Source: a gauge, 2024-01-01\n", "6003,,1\nSource: a gauge,2024-01-01\n"),
         (table(gap="\N{EN DASH}"), "NA;2024-01-05;5002.5;ok;1\n"),
         (table() + "site;day;level;note\n", "007;2024-01-03;6003;;1\n"),
     ],
@@ -74,6 +76,11 @@ def test_other_spellings_give_the_same_fills(run, text, row):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_the_encoding_is_kept(run, encoding):
     assert run(table(), encoding=encoding) == run(table())
+
+
+@pytest.mark.parametrize("negative", ["-{}", "({})", "{}-", "\N{MINUS SIGN}{}"])
+def test_negatives_as_accountants_write_them(run, negative):
+    assert "007;2024-01-03;-6003;;1" in run(table(number=negative.format))
 
 
 def test_a_filled_table_passes_through(run):
@@ -119,8 +126,69 @@ def test_a_bad_table_is_explained_and_nothing_is_written(run, text, message):
     assert message in run(text)
 
 
-def test_the_columns_must_be_named(run):
-    assert "--index" in run(table(), columns=[])
+def test_without_options_a_long_table_gains_no_rows_and_says_so(run, capsys):
+    assert run(table(), columns=[]) == table(gap="5002.5")
+    assert "--index 'site,day' adds them" in capsys.readouterr().out
+
+
+def test_a_whole_day_comes_back(run):
+    text = "".join(line for line in table().splitlines(True) if "2024-01-04" not in line).replace(
+        "2024-01-0", "2024/1/"
+    )
+    assert run(text).count(";2024/1/4;") == len(SITES)
+
+
+def test_a_value_beyond_a_limit_is_a_gap_that_keeps_to_it(run, capsys):
+    row = next(line for line in run(table(gap="<4000")).splitlines() if line.startswith("NA;2024-01-05"))
+    assert (float(row.split(";")[2]) <= 4000, row[-1]) == (True, "1")
+    assert "Read 1 value as below a limit" in capsys.readouterr().out
+
+
+def test_an_interval_gets_columns_of_its_own(run):
+    header, first, *_, last = run(table(), "--interval", "0.9", "--bounds", "0,6000").splitlines()
+    assert header.endswith("note;level_filled;level_lower;level_upper")
+    assert first == "NA;2024-01-01;1000.5;ok;0;1000.5;1000.5"
+    assert re.fullmatch(r"007;2024-01-03;6000;;1;[\d.]+;6000", last)
+
+
+def test_only_the_listed_rows_are_added(run, tmp_path_factory):
+    at = tmp_path_factory.mktemp("at") / "at.csv"
+    sparse = table().replace("Oslo;2024-01-02;12006.0;ok\n", "")
+    at.write_text("day,site\n2024-01-02,Bern\n")
+    assert "line 2: the data has no site 'Bern'" in run(sparse, "--at", str(at))
+    at.write_text("day,site\n2024-01-02,oslo\n2024-01-01,NA\n2024-01-02,Oslo\n")
+    assert run(sparse, "--at", str(at)).endswith("42021.0;ok;0\nOslo;2024-01-02;12006;;1\n")
+
+
+def test_a_saved_model_fills_a_new_day(run, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run(table(gap="lost"), "--missing=lost", "--save", "model.rf", "--report", "page.html")
+    assert "Zürich" in Path("page.html").read_text("utf-8")
+    Path("new.csv").write_text("level,Day,site\n48024,2024-01-08,Oslo\nlost,2024-01-08,NA\n40020,2024-01-08,7\n")
+    assert main(["apply", "model.rf", "new.csv", "-o", "next.csv"]) == 0
+    filled = pd.read_csv("next.csv", keep_default_na=False).set_index("site").level
+    np.testing.assert_allclose(filled[SITES], 8004 * np.arange(1, 7), rtol=1e-3)
+    Path("new.csv").write_text("level,day,site\n1,2024-01-08,Bern\n")
+    assert main(["apply", "model.rf", "new.csv", "-o", "next.csv"]) == 1
+    assert "the label 'Bern' on the axis 'site'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--interval", "90"], "between 0 and 1"),
+        (["--bounds", "5"], "LOWER,UPPER"),
+        (["--ordered", "month"], "'site', 'day'"),
+        (["--sheet", "a"], "--sheet does not apply"),
+        (["--in-place"], "not both"),
+        (["--save", "in.csv"], "is an input"),
+        (["--report", "out.csv"], "two outputs"),
+        (["--save", "no/model"], "does not exist"),
+    ],
+)
+def test_a_bad_option_is_explained_and_nothing_is_written(run, tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    assert message in run(table(), *options)
 
 
 def test_npy_files_and_the_safety_of_the_input(tmp_path, capsys):
@@ -135,6 +203,8 @@ def test_npy_files_and_the_safety_of_the_input(tmp_path, capsys):
     assert main(["complete", str(tmp_path / "none.npy"), "-o", str(target)]) == 1
     assert (source.read_bytes(), target.read_bytes()) == before
     assert "No such file" in capsys.readouterr().err
+    assert main(["complete", str(source), "--in-place", "--model", "cp", "--rank", "3"]) == 0
+    assert not np.isnan(np.load(source)).any()
 
 
 def test_the_example_is_what_its_script_makes(tmp_path):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from cyclopts import App, Parameter
 
 from rankfill import __version__
+from rankfill.cli.apply import apply
 from rankfill.cli.complete import complete
 from rankfill.cli.rank import rank
 
@@ -19,6 +20,7 @@ app = App(
     result_action="return_value",
 )
 app.command(complete)
+app.command(apply)
 app.command(rank)
 
 
@@ -29,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             app(arguments)
     except OSError as error:
         print(f"Error: {f'{error.filename}: {error.strerror}' if error.filename else error}", file=sys.stderr)
-    except (ValueError, TypeError, MemoryError) as error:
+    except (ValueError, TypeError, MemoryError, ImportError) as error:
         print(f"Error: {error}", file=sys.stderr)
     else:
         return 0

@@ -28,7 +28,7 @@ def rank(
     Parameters
     ----------
     source
-        A .npy array with NaN in its gaps, or a long table (CSV), in which absent rows are gaps too.
+        Any file that rankfill complete takes.
     model
         By default matrix for two axes, and cp for more.
     max_rank
@@ -42,15 +42,13 @@ def rank(
     seed
         The same seed gives the same answer.
     """
-    widths, opened = integers("--views", views), (reading or Reading()).open(source)
-    implied = "multiview" if widths else "tucker" if split else "matrix" if len(opened.data.shape) == 2 else "cp"
+    widths, file = integers("--views", views), (reading or Reading()).open(source)
+    implied = "multiview" if widths else "tucker" if split else "matrix" if len(file.opened.cells.shape) == 2 else "cp"
     found = rankfill.determine_rank(
-        opened.data, model or implied, max_rank=max_rank, views=widths, split=split, seed=seed
+        file.opened, model or implied, max_rank=max_rank, views=widths, split=split, seed=seed
     )
     if not json:
-        print(
-            *opened.notes, found, *([found.certificate] if found.certificate else []), sep="\n"
-        )
+        print(*file.notes, found, *([found.certificate] if found.certificate else []), sep="\n")
         return
     fields = {
         name: getattr(found, name) for name in ("model", "rank", "status", "lower_bound", "reason", "assumptions")

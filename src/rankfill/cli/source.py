@@ -1,33 +1,37 @@
-"""The options that say how to read a file, and those that take lists of numbers."""
+"""The options that say how to read a file, and those that take lists."""
 
-from dataclasses import dataclass
+import csv
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 if TYPE_CHECKING:
-    from rankfill.files.long import LongFile
-    from rankfill.files.npy import NpyFile
+    from rankfill.files.base import Fitted, Source
 
 ModelName = Literal["matrix", "multiview", "cp", "tucker", "tt"]
 
 
-@Parameter(name="*", group="Long tables")
+@Parameter(name="*", group="Reading")
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """How to read a long table.
+    """How to read a file.
 
     Parameters
     ----------
     index
-        The columns that label the axes, such as State,Year.
+        For a long table: the columns that label the axes, such as State,Year. Absent rows are then gaps too.
     value
-        The column of numbers.
+        The columns, variables or array to fill, such as NO2,O3. By default, those that hold numbers.
     missing
         A word or number that marks a gap, beside empty cells, NA and the like. It may be given several times.
     decimal
         The decimal mark, where the file leaves it open.
+    header
+        The line with the columns' names, or 0 if there is none.
+    sheet
+        The sheet of a workbook. By default, the one with the most numbers.
     exact_labels
         Keep apart labels that differ only in case, spaces or spelling.
     exact_values
@@ -38,30 +42,22 @@ class Reading:
     value: str | None = None
     missing: Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True)] = ()
     decimal: Literal[".", ","] | None = None
+    header: int | None = None
+    sheet: str | None = None
     exact_labels: bool = False
     exact_values: bool = False
 
-    def open(self, path: Path) -> "LongFile | NpyFile":
-        from rankfill.files.long import LongFile
-        from rankfill.files.npy import NpyFile
-        from rankfill.files.numbers import Spelling
+    def open(self, path: Path, fitted: "Fitted | None" = None) -> "Source":
+        from rankfill.files.base import Request
+        from rankfill.files.formats import open_file
 
-        if is_npy(path):
-            if self != Reading():
-                raise ValueError("A .npy file takes none of the options for long tables; its gaps are NaN.")
-            return NpyFile(path)
-        if self.index is None or self.value is None:
-            raise ValueError(
-                f"{path} is read as a long table, with a row for each cell. Name its columns, as in "
-                "--index State,Year --value Sales. The other format is .npy."
-            )
-        index = [name.strip() for name in self.index.split(",")]
-        spelling = Spelling(self.decimal, self.missing, self.exact_values)
-        return LongFile(path, index, self.value.strip(), spelling, self.exact_labels)
+        lists: dict[str, Any] = {"index": names(self.index), "value": names(self.value)}
+        return open_file(path, Request(**asdict(self) | lists, fitted=fitted))
 
 
-def is_npy(path: Path) -> bool:
-    return path.suffix.lower() == ".npy"
+def names(text: str | None) -> tuple[str, ...]:
+    """A name that holds a comma goes in double quotes."""
+    return tuple(name.strip() for name in next(csv.reader([text], skipinitialspace=True))) if text else ()
 
 
 def integers(option: str, text: str | None) -> tuple[int, ...] | None:
@@ -69,3 +65,7 @@ def integers(option: str, text: str | None) -> tuple[int, ...] | None:
         return None if text is None else tuple(map(int, text.strip("()").split(",")))
     except ValueError:
         raise ValueError(f"{option} must be whole numbers with commas between them; got {text!r}.") from None
+
+
+def axis(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text

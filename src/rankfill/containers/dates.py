@@ -130,6 +130,6 @@ def _speller(form: str, stamps: pd.DatetimeIndex, texts: "pd.Index[str]") -> Cal
     def best(times: pd.DatetimeIndex) -> "pd.Index[str]":
         some = slice(None, None, len(texts) // 500 + 1)
         styles = ("~", "HI", "d", "dm", "dmHI")
-        return spell(times, max(styles, key=lambda bare: int(np.sum(spell(stamps[some], bare) == texts[some]))))
+        return spell(times, max(styles, key=lambda bare: len({*spell(stamps[some], bare)} & {*texts[some]})))
 
     return best

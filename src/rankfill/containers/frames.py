@@ -185,7 +185,7 @@ def _opened(table: Table, keys: dict[int, Axis], places: list[int], layout: Layo
     )
 
 
-def _filled_dtype(dtype: Any, has_no_gap: bool) -> str:
+def _filled_dtype(dtype: Any, has_no_gap: np.bool) -> str:
     if dtype.kind == "f" or (has_no_gap and dtype.kind in "iub"):
         return str(dtype)
     if isinstance(dtype, pd.ArrowDtype):

@@ -49,10 +49,10 @@ class Layout:
     def absent_count(self) -> int:
         return prod(map(len, self.keys)) - len(self.keys[0].codes)
 
-    def require_room(self, remedy: str) -> None:
-        if self.long and (size := prod(map(len, self.keys))) > MOST_ROWS:
+    def require_room(self, remedy: str, most: int = MOST_ROWS) -> None:
+        if self.long and (size := prod(map(len, self.keys))) > most:
             raise ValueError(
-                f"With its absent rows the table would have {size:,} rows, and the limit is {MOST_ROWS:,}. {remedy}"
+                f"With its absent rows the table would have {size:,} rows, and the limit is {most:,}. {remedy}"
             )
 
     def absent(self) -> Array:

@@ -1,6 +1,6 @@
 """Checked cells, with what is needed to name them and to give them back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -31,7 +31,7 @@ class Opened:
         return self.cells.values.dtype if self.cells.values.dtype.kind == "f" else np.dtype(float)
 
 
-def name_cell(position: Sequence[int] | Array, labels: Labels | None) -> str:
+def name_cell(position: Iterable[Any], labels: Labels | None) -> str:
     """For example ``(3, 7)`` or ``(Ohio, 1988)``."""
     axes = list((labels or {}).values())
     return f"({', '.join(axes[n][k] if axes else str(k) for n, k in enumerate(position))})"

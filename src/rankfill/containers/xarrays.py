@@ -53,7 +53,7 @@ def axes_of(array: xr.DataArray) -> list[Axis]:
 
 
 def open_xarray(data: Any, weights: Any = None, value: Any = None) -> Opened:
-    arrays = _chosen(data, value)
+    arrays = chosen_variables(data, value)
     return _opened(data, arrays, list(arrays[0].dims), axes_of(arrays[0]), _across(arrays), weights)
 
 
@@ -62,9 +62,11 @@ def open_new_xarray(data: Any, labels: Labels, recipe: Mapping[str, Any], mode: 
     count = len(known) - (len(values) > 1 and "keys" not in recipe)  # the axes that are dimensions
     if isinstance(data, xr.Dataset) and mode < count:
         passed = recipe.get("passed", ())
-        arrays = _chosen(data, [name for name in data.data_vars if str(name) not in passed and data[name].ndim])
+        arrays = chosen_variables(
+            data, [name for name in data.data_vars if str(name) not in passed and data[name].ndim]
+        )
     else:
-        arrays = _chosen(data, None)
+        arrays = chosen_variables(data, None)
     dims = {str(dim): dim for dim in arrays[0].dims}
     if set(dims) != set(names := list(labels)[:count]):
         raise ValueError(f"new must have the dimensions {listing(names)}; it has {listing(list(dims))}.")
@@ -74,7 +76,7 @@ def open_new_xarray(data: Any, labels: Labels, recipe: Mapping[str, Any], mode: 
     return _opened(data, arrays, order, axes[:-1], axes[-1], None)
 
 
-def _chosen(data: Any, value: Any) -> list[xr.DataArray]:
+def chosen_variables(data: Any, value: Any) -> list[xr.DataArray]:
     """By default, the variables of numbers on the dimensions that hold the most cells."""
     if isinstance(data, xr.DataArray):
         if value is not None:

@@ -1,0 +1,63 @@
+"""The format of a file, by the end of its name. Each reader is imported when it is needed."""
+
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+from rankfill.files.base import Request, Source, needing
+from rankfill.files.output import is_zarr_store
+
+_TABLE = ("index", "value")
+_TYPED = (*_TABLE, "decimal", "header", "exact_labels")
+
+
+class Format(NamedTuple):
+    module: str
+    reader: str
+    options: tuple[str, ...] = ()  # beside those for markers, which all take
+    extra: str = "all"
+
+
+TEXT = Format("typed", "open_text", _TYPED)
+FORMATS = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), TEXT),
+    ".xlsx": Format("excel", "open_workbook", (*_TYPED, "sheet"), "excel"),
+    **dict.fromkeys((".parquet", ".pq"), Format("parquet", "ParquetTable", _TABLE, "parquet")),
+    ".npy": Format("arrays", "NpyFile"),
+    ".npz": Format("arrays", "NpzFile", ("value",)),
+    ".mat": Format("arrays", "MatFile", ("value",)),
+    **dict.fromkeys((".nc", ".nc4", ".cdf"), Format("datasets", "NetcdfFile", ("value",), "xarray")),
+    ".zarr": Format("datasets", "open_zarr", ("value",), "xarray"),
+    ".tns": Format("listed", "open_tns"),
+    ".mtx": Format("listed", "open_matrix_market"),
+}
+_ADVICE = {
+    **dict.fromkeys((".xls", ".xlsm", ".xlsb", ".ods", ".numbers"), "Save it as .xlsx or .csv"),
+    **dict.fromkeys((".gz", ".zip", ".bz2", ".xz"), "Unpack it first"),
+    **dict.fromkeys((".json", ".h5", ".hdf5", ".pkl", ".feather"), f"The formats are {', '.join(FORMATS)}"),
+}
+
+
+def format_of(path: Path) -> Format:
+    """A file with an unknown ending is taken as a text table."""
+    if advice := _ADVICE.get(path.suffix.lower()):
+        raise ValueError(f"rankfill reads and writes no {path.suffix} files. {advice}.")
+    return FORMATS[".zarr"] if is_zarr_store(path) else FORMATS.get(path.suffix.lower(), TEXT)
+
+
+def open_file(path: Path, request: Request) -> Source:
+    path.stat()
+    kind = format_of(path)
+    for option in sorted({*_TYPED, "sheet"} - {*kind.options}):
+        if getattr(request, option) != getattr(Request, option):
+            raise ValueError(f"--{option.replace('_', '-')} does not apply to {path.name}. Leave it out.")
+    if request.fitted:  # new data has the markers of the data that was fitted
+        recipe = request.fitted.recipe
+        missing, exact = (*request.missing, *recipe.get("missing", ())), recipe.get("exact_values", False)
+        request = replace(request, missing=missing, exact_values=request.exact_values or exact)
+    with needing(kind.extra):
+        source: Source = getattr(import_module(f"rankfill.files.{kind.module}"), kind.reader)(path, request)
+    markers = {"missing": list(request.missing), "exact_values": request.exact_values}
+    source.opened = replace(source.opened, recipe={**source.opened.recipe, **markers})
+    return source

@@ -1,0 +1,119 @@
+"""Rows of typed cells, as text files and spreadsheets have them, and the search for their header."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from rankfill.compute.arrays import Array
+from rankfill.containers.axes import listing
+from rankfill.containers.layout import MOST_ROWS
+from rankfill.files.base import Request
+from rankfill.files.numbers import gap_words, is_number
+
+TOP_LINES = 200  # in which the header is sought
+
+
+class Patch(NamedTuple):
+    """What filling changes in a table. Columns are given by position, and NaN is an empty cell."""
+
+    names: list[str]  # of further columns
+    cells: Mapping[int, tuple[Array, Array]]  # for each column, rows and their new values
+    rows: Iterable[Mapping[int, Array]]  # further rows, in batches
+
+
+class Spelling(NamedTuple):
+    decimal: str
+    units: Mapping[int, tuple[str, str]]  # by column
+
+
+class Sheet(ABC):
+    header: list[str]
+    rows: list[list[str]]  # under the header
+    lines: Sequence[int]  # each row's line in the file
+    header_line: int  # 0 if there is none
+    separator = ""
+    most_rows = MOST_ROWS
+    notes: Sequence[str] = ()
+
+    def column(self, name: str) -> int:
+        """An exact match of the name comes before one in another case."""
+        found = [k for k, cell in enumerate(self.header) if cell.strip() == name]
+        found = found or [k for k, cell in enumerate(self.header) if plain_name(cell) == plain_name(name)]
+        if not found:
+            raise ValueError(f"The table has no column {name!r}. Its header seems to be {_listed(self.header)}.")
+        if len(found) > 1:
+            raise ValueError(f"The header has {len(found)} columns named {name!r}. Rename all but one.")
+        return found[0]
+
+    @abstractmethod
+    def write(self, patch: Patch, last: int, spelling: Spelling, path: Path) -> None:
+        """`last` is the last row of data."""
+
+
+def plain_name(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def has_content(text: str) -> bool:
+    return bool(re.search(r"[^\W_]", text))
+
+
+def numbered(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Names for the columns of a table with no header."""
+    return [str(k + 1) for k in range(max(map(len, rows), default=0))]
+
+
+def find_header(rows: Sequence[Sequence[str]], request: Request, path: Path) -> tuple[int, bool]:
+    """The first row of the table among the top `rows`, and whether it is a header."""
+    filled = {n: [k for k, cell in enumerate(row) if has_content(cell)] for n, row in enumerate(rows)}
+    if not (filled := {n: places for n, places in filled.items() if places}):
+        raise ValueError(f"{path} is empty.")
+    if request.header:
+        if request.header - 1 not in filled:
+            raise ValueError(f"--header must be a line with names, among the first {TOP_LINES}; got {request.header}.")
+        return request.header - 1, True
+    if request.header is None and (wanted := set(map(plain_name, [*request.index, *request.value]))):
+        for n in filled:
+            if wanted <= set(map(plain_name, rows[n])):
+                return n, True
+    # Titles and comments are shorter than the table, or have fewer cells.
+    ends, counts = sorted(places[-1] for places in filled.values()), sorted(map(len, filled.values()))
+    end, count = ends[3 * len(ends) // 4], counts[3 * len(ends) // 4]
+    broad = [n for n, places in filled.items() if places[-1] >= end and len(places) >= min(count, count // 2 + 1)]
+    broad = [n for n in broad if not rows[n][0].startswith("# ")] or broad or list(filled)
+    start = next((n for n in broad[:5] if n + 1 in filled and not rows[n][0].strip().endswith(":")), broad[0])
+    gaps = gap_words(request)
+    if request.header is None and _is_header(rows[start], rows[start + 1 :], gaps):
+        return start, True
+    while start and len(rows[start - 1]) > 1 and _is_data(rows[start - 1], rows[start], gaps):
+        start -= 1
+    return start, False
+
+
+def _is_header(row: Sequence[str], below: Sequence[Sequence[str]], gaps: frozenset[str]) -> bool:
+    """A word over numbers makes a header, and so do numbers that rise or fall evenly, as years do."""
+    numeric = [k for k in range(len(row)) if any(is_number(other[k]) for other in below if k < len(other))]
+    cells = [row[k].strip() for k in numeric]
+    if not cells or any(cell.lower() not in gaps and not is_number(cell) for cell in cells):
+        return True
+    names = cells if cells[0] else cells[1:]
+    if len(names) < 2 or not all(re.fullmatch(r"-?\d+([.,]\d{1,3})?", name) for name in names):
+        return False
+    numbers = [float(name.replace(",", ".")) for name in names]
+    steps = [later - earlier for earlier, later in pairwise(numbers)]
+    is_monotone = min(steps) > 0 or max(steps) < 0
+    is_years = all(re.fullmatch(r"(19|20)\d\d", name) for name in names) and len(set(names)) == len(names)
+    return is_years or (is_monotone and (len(names) > 5 or numbers == list(range(len(names)))))
+
+
+def _is_data(row: Sequence[str], first: Sequence[str], gaps: frozenset[str]) -> bool:
+    """Whether a row has numbers or gaps wherever the `first` one of the data does."""
+    pairs = zip(row, first, strict=False)
+    return any(map(is_number, row)) and all(is_number(a) or a.strip().lower() in gaps for a, b in pairs if is_number(b))
+
+
+def _listed(header: Sequence[str]) -> str:
+    return listing([cell[:40] for cell in header], 20)
