@@ -1,0 +1,1 @@
+"""A completion as a web page. Only `figures` and `page` need Matplotlib."""
