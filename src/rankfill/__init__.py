@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rankfill import baselines, theory
+    from rankfill import sklearn as sklearn
     from rankfill.api.certify import Certificate, certify
     from rankfill.api.complete import complete
     from rankfill.api.completion import Completion
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from rankfill.api.fit import Fit, fit
     from rankfill.api.notices import ConvergenceWarning, UnderdeterminedWarning
     from rankfill.api.propensity import Propensity, estimate_propensity
+    from rankfill.api.saved import load
     from rankfill.api.tenips import tenips
     from rankfill.observations.entries import Entries
     from rankfill.rank.numerical import UndecidedError
@@ -34,6 +36,7 @@ __all__ = [
     "determine_rank",
     "estimate_propensity",
     "fit",
+    "load",
     "tenips",
     "theory",
 ]
@@ -48,6 +51,7 @@ _HOMES = {
     "api.completion": ("Completion",),
     "api.decomposition": ("Decomposition",),
     "api.propensity": ("Propensity", "estimate_propensity"),
+    "api.saved": ("load",),
     "api.tenips": ("tenips",),
     "api.fit": ("Fit", "fit"),
     "api.notices": ("ConvergenceWarning", "UnderdeterminedWarning"),
@@ -57,7 +61,7 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("baselines", "theory"):
+        if name in ("baselines", "sklearn", "theory"):
             return import_module(f"rankfill.{name}")
         for module, names in _HOMES.items():
             if name in names:
