@@ -10,6 +10,7 @@ import numpy as np
 
 from rankfill.compute.arrays import Array, Shape
 from rankfill.models import Model
+from rankfill.models.kronecker import padded
 from rankfill.observations.cells import GappyArray, Where, extent, listed, merged_coords, pick
 from rankfill.observations.grid import Grid
 from rankfill.solvers.gaussian import Conditioned, Hints
@@ -52,6 +53,8 @@ class Constant:
 
 @dataclass(frozen=True, eq=False)
 class Gaussian:
+    """Its arrays may be padded at the far end of an axis."""
+
     given: Conditioned
     means: Array
     variances: Array
@@ -64,13 +67,13 @@ class Gaussian:
         return np.broadcast_to(pick(self.variances, where), extent(where))
 
     def draw(self, whole: tuple[slice, ...], rng: np.random.Generator) -> Array:
-        return self.means + self.given.deviation(rng)
+        return (self.means + self.given.deviation(rng))[whole]
 
     def of_new_slices(self, values: Array, mode: int) -> tuple[Array, Array]:
-        given = Conditioned(self.given.model.of_new_slice(mode), np.isnan(values))
-        centre = self.means.mean(axis=mode, keepdims=True, dtype=float)
-        centred = np.nan_to_num(values - centre)
-        return centre + centred + given.each_towards_mean(centred, mode), 1 / given.diagonal
+        centre, whole = self.means.mean(axis=mode, keepdims=True, dtype=float), tuple(map(slice, values.shape))
+        centred = padded(values, centre.shape, np.nan) - centre
+        given, centred = Conditioned(self.given.model.of_new_slice(mode), np.isnan(centred)), np.nan_to_num(centred)
+        return (centre + centred + given.each_towards_mean(centred, mode))[whole], 1 / given.diagonal[whole]
 
 
 @dataclass(frozen=True, eq=False)

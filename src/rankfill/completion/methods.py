@@ -12,7 +12,7 @@ from rankfill.compute.arrays import Array
 from rankfill.compute.progress import report
 from rankfill.models import Model
 from rankfill.models.cp import CP, CPFamily
-from rankfill.models.kronecker import Kronecker
+from rankfill.models.kronecker import Kronecker, padded, quick_shape
 from rankfill.observations.cells import TILE, Cells, GappyArray
 from rankfill.observations.grid import Grid
 from rankfill.solvers.engine import Engine, Fitted, unknowns
@@ -61,10 +61,12 @@ class KroneckerGaussian:
     def fit(
         self, cells: Cells, length: float, rng: np.random.Generator, start: Gaussian | None, hints: Hints | None = None
     ) -> Gaussian:
+        values = padded(cells.values, shape := quick_shape(cells.shape, self.ordered), np.nan)
         if start is None:
-            state = State.of(Kronecker.initial(cells.shape, self.ordered), cells.values)
+            state = State.of(Kronecker.initial(shape, self.ordered), values)
         else:
-            state = State.of(start.given.model, cells.values, start.last, hints)
+            hints = hints and Hints(*(padded(array, shape, 0) for array in hints))
+            state = State.of(start.given.model, values, start.last, hints)
         learning, expected = ceil(length * self.steps), []
         steps = max(learning, 4 if start else 3)
         for step in range(steps):

@@ -1,4 +1,4 @@
-"""Evidence in the values that the order of an axis means something."""
+"""What the order of an axis shows: evidence that it means something, and cells that break it."""
 
 import numpy as np
 
@@ -7,6 +7,8 @@ from rankfill.compute.arrays import Array, unfold
 CLEAR = 3.5  # standard errors; one unordered axis in a few thousand reaches it
 
 _RUNS, _RUN = 16, 32  # a long axis is judged on some runs of neighbouring slices
+_SPIKE = 3  # times the 95th percentile of the steps
+_LEAST_SPIKE = 0.25  # for values that vary by about 1
 _FIBRES = 8000
 _LAGS = 12  # days of a week and months of a year recur within it
 _LAG_PRICE = 0.5  # for trying so many
@@ -43,3 +45,16 @@ def evidence(values: Array, mode: int) -> float:
 
 def ordered_axes(values: Array) -> tuple[int, ...]:
     return tuple(mode for mode in range(values.ndim) if evidence(values, mode) > CLEAR)
+
+
+def spikes(values: Array, ordered: tuple[int, ...]) -> Array:
+    """The cells that stand far above, or below, their observed neighbours on every ordered axis."""
+    found = np.full(values.shape, bool(ordered))
+    for mode in ordered:
+        fibres = np.moveaxis(values, mode, -1)
+        seen = ~np.isnan(fibres)
+        steps, counts = np.diff(fibres[seen], prepend=0, append=0), seen.sum(axis=-1).ravel()
+        steps[0] = steps[counts.cumsum()] = 0  # between fibres
+        heights = np.minimum(np.abs(steps[:-1]), np.abs(steps[1:])) * (steps[:-1] * steps[1:] < 0)
+        np.moveaxis(found, mode, -1)[seen] &= heights > max(_SPIKE * np.quantile(np.abs(steps), 0.95), _LEAST_SPIKE)
+    return found & ~np.isnan(values)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from math import prod
 
 import numpy as np
@@ -33,6 +34,7 @@ _BAYES_CLOSE = 2.0  # the same for the plain fit that stands in for the Bayesian
 _LADDER_TIME = 2e8, 1.5e3  # nanoseconds in all and for each cell, spent on plain fits however far behind they are
 _BAYES_TIME = 6e8, 8e3
 _NEARLY_EXACT = 1e-3  # a squared error, relative to the variance, that hints at an exactly low rank
+_OUTCLASSED = 3  # the ratio by which a smaller plain fit ends a climb
 _STEEP = 1.5
 _BAYES_RANK = 32
 _MOST_FOLDS = 5
@@ -199,7 +201,12 @@ class Race:
             sweeps = sum(trial.sweeps + 4 for trial in score.trials if isinstance(trial, Fitted))
             self._spent += sweeps * sweep_time(self.cells, score.candidate.family)
         budget = self._time(_LADDER_TIME) * len(self.folds) ** 0.5
-        if (is_new and self._spent < budget) or not self._gaussians:
+        if is_new and self._spent < budget:
+            return True
+        size, least = min(chain(*self._climbs.values()), key=lambda other: other[1])
+        if point[0] > size and point[1] > _OUTCLASSED * least:
+            return False
+        if not self._gaussians:
             return True
         ratio = self._from_score(score, spread=False).loss / self._gaussians[0].loss
         if ratio < 1 or not is_new:
@@ -209,7 +216,8 @@ class Race:
         # Real data loses error as a low power of the parameters, and a low rank shows as a steepening fall.
         sizes, losses = np.diff(np.log(climb[-3:]), axis=0).T
         slopes = -losses / np.maximum(sizes, 1e-9)
-        return len(slopes) < 2 or bool(slopes[1] > min(max(1.1 * slopes[0], 0), _STEEP))
+        steep = _STEEP if self._spent > 4 * budget else 1
+        return len(slopes) < 2 or bool(slopes[1] > min(max(1.1 * slopes[0], 0), steep))
 
     def _time(self, allowance: tuple[float, float]) -> float:
         return (allowance[0] + allowance[1] * self.cells.count) / (5 if self.wishes.quick else 1)

@@ -1,14 +1,14 @@
 """What is known before any method is tried: the user's wishes, and what the data shows of itself."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Self
 
 import numpy as np
 
 from rankfill.completion.gaps import GapShapes
-from rankfill.completion.order import ordered_axes
+from rankfill.completion.order import ordered_axes, spikes
 from rankfill.completion.survey import Survey, survey
 from rankfill.compute.arrays import Array
 from rankfill.models import Family
@@ -61,34 +61,37 @@ class Setting:
         size = prod(cells.shape)
         if is_grid := size <= min(max(_SPARSEST_GRID * cells.count, _SMALL_GRID), LARGEST_GRID):
             cells = cells.as_array().plain(np.float32 if cells.values.dtype == np.float32 else float)
-        found, support = (
-            survey(cells, wishes.variables, wishes.seed),
-            Engine(cells, wishes.ladders[0].at(1).shape, 1).support,
-        )
+        found = survey(cells, wishes.variables, wishes.seed)
         if wishes.limits and np.any(wishes.limits[0] <= 0):
             found = found.allowing_negatives(wishes.limits[0] <= 0)
-        suspects = _lone(found.suspects, support)
-        if not (is_grid and isinstance(cells, GappyArray)):
-            if wishes.model == "gaussian":
-                raise ValueError("The data is too large or too sparse for model='gaussian'. Try 'bayesian'.")
-            return cls(wishes, cells, found, suspects, support)
+        support = Engine(cells, wishes.ladders[0].at(1).shape, 1).support
+        setting = cls(wishes, cells, found, found.suspects, support)
+        setting = setting._on_grid(cells.as_array()) if is_grid else setting
+        if wishes.model == "gaussian" and not setting.is_gaussian:
+            raise ValueError(
+                "model='gaussian' needs a grid that is not too large or sparse, with at most one long axis that is not "
+                "ordered. Try 'bayesian'."
+            )
+        return replace(setting, suspects=_lone(setting.suspects, support))
+
+    def _on_grid(self, cells: GappyArray) -> Self:
+        wishes, support, size = self.wishes, self.support, cells.values.size
+        scaled = cells.mapped(lambda values, box: self.survey.robust.forward(values, box).clip(-1e6, 1e6), "f4").values
         ordered = wishes.ordered
         if ordered is None:
-            shown = ordered_axes(cells.mapped(lambda v, box: found.robust.forward(v, box).clip(-4, 4), "f4").values)
-            ordered = tuple(sorted({*shown, *wishes.dated} - {wishes.variables}))
-        independent = [
-            n for n, length in enumerate(cells.shape) if n not in ordered and not is_short(length, size // length)
-        ]
-        if is_gaussian := wishes.allow("gaussian") and len(independent) <= 1:
-            support = support.along(ordered)
-        elif wishes.model == "gaussian":
-            raise ValueError("model='gaussian' takes at most one long axis that is not ordered. Try 'bayesian'.")
+            ordered = tuple(sorted({*ordered_axes(scaled.clip(-4, 4)), *wishes.dated}))
+        doubted = spikes(scaled, ordered)
+        doubted[*self.suspects.coords.T] = True
+        long = [n for n, length in enumerate(cells.shape) if n not in ordered and not is_short(length, size // length)]
+        if is_gaussian := wishes.allow("gaussian") and len(long) <= 1:
+            support = support.along([n for n in ordered if n != wishes.variables])
         seen = cells.seen()
         wanted, unseen = ~seen if support.is_whole else ~seen & support.grid(), 0
         if wishes.dated and not wishes.fill_unseen and len(wishes.dated) < seen.ndim - 1:
             never = ~seen.any(axis=wishes.dated, keepdims=True) & wanted.any(axis=wishes.dated, keepdims=True)
             wanted, unseen = wanted & ~never, int(never.sum())
-        return cls(wishes, cells, found, suspects, support, ordered, GapShapes.of(seen, wanted), is_gaussian, unseen)
+        suspects, shapes = replace(cells, hidden=~doubted).as_list(), GapShapes.of(seen, wanted)
+        return type(self)(wishes, cells, self.survey, suspects, support, ordered, shapes, is_gaussian, unseen)
 
 
 def _lone(suspects: CellList, support: Support) -> CellList:

@@ -111,7 +111,7 @@ class _Rough:
                 break
         rough = replace(self, fitted=fitted)
         usual = float(np.quantile(rough.misfits(sample), 0.95)) if sample.count >= _FEW_CELLS else np.inf
-        return replace(rough, limit=max(_GROSS * usual, self.reach / 2))
+        return replace(rough, limit=max(_GROSS * usual, self.reach / 4))
 
     def misfits(self, cells: CellList) -> Array:
         return np.abs(self.scale.forward(cells.values, cells.coords) - self._expected(cells.coords))

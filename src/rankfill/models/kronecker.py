@@ -14,11 +14,14 @@ from typing import Self
 import numpy as np
 
 from rankfill.compute.arrays import Array, Shape, margins, mode_product, unfold
+from rankfill.compute.threads import parallel_map, spans
 
 _PRIOR_FIBRES = (3.0, 10.0)  # for each slice, how many fibres the plain form counts as: in the signal, in the noise
 _PRIOR_CELLS = 10.0
 _FLOOR = 1e-6  # the least variance in any direction, over the mean
 _START_NOISE = 0.1
+_THREADED = 2e7  # products
+_SLABS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +126,10 @@ class Full(Axis):
         return np.linalg.inv(self.basis)
 
     def to_basis(self, array: Array, mode: int) -> Array:
-        return mode_product(array, self._single, mode)
+        return _product(array, self._single, mode)
 
     def from_basis(self, array: Array, mode: int) -> Array:
-        return mode_product(array, self._single.T, mode)
+        return _product(array, self._single.T, mode)
 
     def diagonal(self, spectrum: Array, mode: int) -> Array:
         return mode_product(spectrum, self._single.T**2, mode)
@@ -240,6 +243,21 @@ class Kronecker:
         return Kronecker((*self.axes[:mode], new, *self.axes[mode + 1 :]))
 
 
+def quick_shape(shape: Shape, ordered: Sequence[int]) -> Shape:
+    """The shape, with long ordered axes padded to lengths whose cosine transform is many times quicker."""
+    if not (long := [n for n in ordered if not is_short(shape[n], prod(shape) // shape[n])]):
+        return shape
+    from scipy.fft import next_fast_len
+
+    return tuple(next_fast_len(size, real=True) if n in long else size for n, size in enumerate(shape))
+
+
+def padded(array: Array, shape: Shape, fill: float) -> Array:
+    return np.pad(
+        array, [(0, max(n - own, 0)) for n, own in zip(shape, array.shape, strict=True)], constant_values=fill
+    )
+
+
 def is_short(size: int, fibres: int) -> bool:
     """Whether an axis has fibres enough for full covariances, and for their cost of its length cubed."""
     return size <= 32 or (size <= 300 and 2 * fibres >= size) or (size <= 1000 and fibres >= 2 * size)
@@ -262,6 +280,26 @@ def _initial_axis(size: int, fibres: int, is_ordered: bool) -> Axis:
 def _cosines(size: int) -> Array:
     waves = np.cos(np.outer(np.arange(size), np.arange(size) + 0.5) * np.pi / size)
     return waves / np.linalg.norm(waves, axis=1, keepdims=True)
+
+
+def _product(array: Array, matrix: Array, mode: int) -> Array:
+    """A mode product, in slabs that threads can share if it is large."""
+    if array.size * len(matrix) < _THREADED:
+        return mode_product(array, matrix, mode)
+    fibres = array.reshape(-1, len(matrix), prod(array.shape[mode + 1 :]))
+    product, by_rows = np.empty_like(fibres), len(fibres) >= _SLABS
+
+    def fill(span: slice) -> None:
+        if by_rows and fibres.shape[2] == 1:
+            np.matmul(fibres[span, :, 0], matrix.T, out=product[span, :, 0])
+        elif by_rows:
+            product[span] = mode_product(fibres[span], matrix, 1)
+        else:
+            np.matmul(matrix, fibres[:, :, span], out=product[:, :, span])
+
+    length = fibres.shape[0 if by_rows else 2]
+    parallel_map(fill, spans(0, length, -(-length // _SLABS)))
+    return product.reshape(array.shape)
 
 
 def _shrunk(squares: Array, fibres: Array, pooled: Array) -> Array:
