@@ -104,6 +104,8 @@ def _forms(text: str) -> Iterator[str]:
 
 
 def _day_forms(text: str) -> Iterator[str]:
+    if re.fullmatch(r"(19|20)\d{6}[ T]?", text):
+        yield "%Y%m%d" + text[8:]
     if not _DAY.fullmatch(text):
         return
     fields = _FIELD.findall(text)

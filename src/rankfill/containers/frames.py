@@ -123,7 +123,7 @@ def _value_columns(table: Table, keys: list[int], weights: Any) -> list[int]:
 def _guessed_keys(table: Table, values: list[int]) -> dict[int, Axis]:
     others = sorted({*range(len(table.names))} - {*values})
     has_index = any(table.frame.index.names) or table.frame.index.dtype.kind not in "iu"
-    places = [*table.levels, *others] if has_index else others
+    places = [*table.levels, *others] if has_index else [*others, *table.levels]  # a bare count comes last
     candidates = {place: Axis.of(table.name(place), table.column(place)) for place in places if table.can_label(place)}
     keys = guess_keys(list(candidates.values()), len(table.frame))
     return {place: axis for place, axis in candidates.items() if axis in keys}

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,11 +25,19 @@ _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _VOTES = 1000
 
 
-class Column(NamedTuple):
+@dataclass(frozen=True)
+class Column:
     values: Array  # NaN at gaps
     below: Array  # the limit of a gap such as <0.5, and NaN elsewhere
     above: Array
     unit: tuple[str, str]  # the sign before or after each number, such as $ or %
+
+    @cached_property
+    def digits(self) -> int:
+        """For fills: ten significant ones, and more where the values are large but differ little."""
+        observed = self.values[~np.isnan(self.values)]
+        spread, size = (np.ptp(observed), np.abs(observed).max()) if len(observed) else (1, 1)
+        return min(10 + int(np.log10(max(size / spread, 1))), 17) if spread else 17
 
 
 class _Style:
@@ -99,10 +107,7 @@ def read_numbers(
     return {k: words.column(readings[mark][k], request) for k, words in columns.items()}, mark
 
 
-def rounded(fills: Array, observed: Array) -> Array:
-    """To ten significant digits, and more where the observed values are large but differ little."""
-    spread, size = (np.ptp(observed), np.abs(observed).max()) if len(observed) else (1, 1)
-    digits = min(10 + int(np.log10(max(size / spread, 1))), 17) if spread else 17
+def rounded(fills: Array, digits: int) -> Array:
     return np.array((f"%.{digits}g " * len(fills) % tuple(fills.tolist())).split(), float)
 
 

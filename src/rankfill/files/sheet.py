@@ -82,7 +82,11 @@ def find_header(rows: Sequence[Sequence[str]], request: Request, path: Path) -> 
     # Titles and comments are shorter than the table, or have fewer cells.
     ends, counts = sorted(places[-1] for places in filled.values()), sorted(map(len, filled.values()))
     end, count = ends[3 * len(ends) // 4], counts[3 * len(ends) // 4]
-    broad = [n for n, places in filled.items() if places[-1] >= end and len(places) >= min(count, count // 2 + 1)]
+    broad = [
+        n
+        for n, places in filled.items()
+        if places[-1] >= end and len(places) + (places[0] == 1) >= min(count, count // 2 + 1)
+    ]
     broad = [n for n in broad if not rows[n][0].startswith("# ")] or broad or list(filled)
     start = next((n for n in broad[:5] if n + 1 in filled and not rows[n][0].strip().endswith(":")), broad[0])
     gaps = gap_words(request)

@@ -100,7 +100,7 @@ class TableFile(Source):
     @abstractmethod
     def _save(self, patch: Patch, path: Path) -> None: ...
 
-    def _tidy(self, fills: Array, observed: Array) -> Array:
+    def _tidy(self, fills: Array, column: int) -> Array:
         """A column's fills as they are written."""
         return fills
 
@@ -115,8 +115,8 @@ class TableFile(Source):
 
     def _fills(self, answer: Answer, rows: Array) -> Array:
         fills = np.array(answer.at(self._layout.cells(rows)), float).reshape(answer.layers, len(rows), -1)
-        for j, column in enumerate(self._values.T):
-            fills[..., j] = self._tidy(fills[..., j].ravel(), column[~np.isnan(column)]).reshape(answer.layers, -1)
+        for j, column in enumerate(self._places):
+            fills[..., j] = self._tidy(fills[..., j].ravel(), column).reshape(answer.layers, -1)
         return fills
 
     def _further_rows(self, answer: Answer, layers: list[list[int]], marks: list[int]) -> Iterator[dict[int, Array]]:
@@ -132,9 +132,8 @@ class TableFile(Source):
 
     def _roles(self) -> Iterator[str]:
         layout, keys = self._layout, [axis.name for axis in self._layout.keys]
-        if labels := [
-            name for k, name in enumerate(self._names) if k not in self._origins and any(map(str.isalnum, name))
-        ]:
+        known = {*self._places, *(self._keys if layout.long else ())}
+        if labels := [name for k, name in enumerate(self._names) if k not in known and any(map(str.isalnum, name))]:
             yield f"Passed through as labels: {listing(labels)}"
         if len(keys) > 1 and not layout.long and layout.absent_count:
             yield (

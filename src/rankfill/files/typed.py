@@ -87,8 +87,8 @@ class TypedTable(TableFile):
             notes.append(f"Passed through as notes: line {', '.join(map(str, passed[:5]))}{more}")
         return notes
 
-    def _tidy(self, fills: Array, observed: Array) -> Array:
-        return rounded(fills, observed)
+    def _tidy(self, fills: Array, column: int) -> Array:
+        return rounded(fills, self._numbers[column].digits)
 
     def _save(self, patch: Patch, path: Path) -> None:
         cells = {column: (self._records[rows], values) for column, (rows, values) in patch.cells.items()}
