@@ -92,6 +92,16 @@ def test_labels_that_form_a_grid_are_axes():
     assert open_data(table, index=["site", "day"]).wrap(np.ones((5, 12, 2))).shape == (60, 7)
 
 
+def test_a_date_and_a_time_of_day_are_one_axis():
+    hours = pd.date_range("2024-01-30 20:00", periods=12, freq="4h")
+    table = WIDE.assign(at=hours.strftime("%H:%M"), on=hours.strftime("%d/%m/%Y")).reset_index(drop=True)[::-1]
+    opened, result = open_data(table), exact(table)
+    assert (opened.labels["on"][:2], opened.dated) == (["30/01/2024 20:00", "31/01/2024 00:00"], (0,))
+    np.testing.assert_equal(opened.cells.values, WIDE.to_numpy())
+    for axis in (0, 1):
+        assert_frame_equal(result.transform(table, axis), result.filled, rtol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("labels", "added"),
     [

@@ -9,6 +9,7 @@ from cyclopts import App, Parameter
 from rankfill import __version__
 from rankfill.cli.apply import apply
 from rankfill.cli.complete import complete
+from rankfill.cli.inspect import inspect
 from rankfill.cli.rank import rank
 
 app = App(
@@ -21,6 +22,7 @@ app = App(
 )
 app.command(complete)
 app.command(apply)
+app.command(inspect)
 app.command(rank)
 
 

@@ -37,6 +37,11 @@ def read_times(labels: "pd.Index[Any]") -> Times | None:
     return _from_text(labels.str.strip()) if kind == "string" else None
 
 
+def is_time_of_day(labels: "pd.Index[Any]") -> bool:
+    times = read_times(labels)
+    return times is not None and times.spell is None and times.stamps.normalize().nunique() == 1
+
+
 def absent_times(stamps: pd.DatetimeIndex) -> pd.DatetimeIndex:
     """The steps that a mostly whole, regular series lacks, without the nights and weekends that it never has."""
     clock = stamps.tz_localize(None).unique().sort_values()

@@ -12,7 +12,7 @@ import pandas as pd
 from rankfill.compute.arrays import Array
 from rankfill.containers.arrays import open_array
 from rankfill.containers.axes import Axis, by_variable, dated_axes, label_name, labels_of, listing
-from rankfill.containers.layout import Layout, guess_keys, is_identifier, repeated_rows
+from rankfill.containers.layout import Layout, guess_keys, is_identifier, repeated_rows, with_one_time_axis
 from rankfill.containers.opened import Labels, Opened
 from rankfill.containers.table import Table
 from rankfill.observations.entries import Entries, real_array
@@ -83,7 +83,7 @@ def open_frame(
     if len({*places, *values}) < len(places) + len(values) or min(values, default=0) < 0:
         raise ValueError(f"{table.option('index')} and {table.option('value')} must name different columns.")
     keys = {place: table.axis(place, whole=True) for place in places} or _guessed_keys(table, values)
-    return _opened(table, keys, values, _layout(table, keys, values, bool(places)), weights)
+    return _opened(table, keys, values, _layout(table, keys, values, bool(places), len(values)), weights)
 
 
 def open_new_frame(
@@ -92,7 +92,7 @@ def open_new_frame(
     if "keys" not in recipe or (isinstance(data, pd.Series) and data.index.nlevels < 2):
         raise TypeError("new must be the same kind of container as the fitted data; one row is frame.iloc[[k]].")
     table, is_long = Table(data, lines), recipe["long"]
-    has_new_rows = mode == 0 and len(recipe["keys"]) == 1 and not is_long
+    has_new_rows = mode == 0 and not is_long and len(labels) == 2 and len(recipe["values"]) > 1
     places = [] if has_new_rows else table.find("index", recipe["keys"])
     keys = {place: table.axis(place, whole=is_long and n == mode) for n, place in enumerate(places)}
     expected, passed = set(recipe["values"]), {*recipe["passed"], *recipe["keys"]}
@@ -101,13 +101,13 @@ def open_new_frame(
         for place, name in enumerate(table.names)
         if name in expected or (name not in passed and table.holds_numbers(place))
     ]
-    own = _layout(table, keys, values, is_long)
+    own = _layout(table, keys, values, is_long, len(expected))
     known = [*labels.items(), ("column", recipe["values"])]
     axes = [
         axis if n == mode else axis.aligned(names, name)
         for n, (axis, (name, names)) in enumerate(zip([*own.keys, own.across], known, strict=False))
     ]
-    if len(axes[-1]) == 1 < len(keys) == len(labels) - 1:
+    if len(axes[-1]) == 1 < len(own.keys) == len(labels) - 1:
         raise ValueError("new must have two or more columns of numbers, or be an array.")
     return _opened(table, keys, values, Layout(axes[:-1], axes[-1], is_long), None)
 
@@ -129,7 +129,8 @@ def _guessed_keys(table: Table, values: list[int]) -> dict[int, Axis]:
     return {place: axis for place, axis in candidates.items() if axis in keys}
 
 
-def _layout(table: Table, keys: dict[int, Axis], values: list[int], is_long: bool) -> Layout:
+def _layout(table: Table, keys: dict[int, Axis], values: list[int], is_long: bool, variables: int) -> Layout:
+    """`variables` is the number of value columns in the data that is fitted."""
     if table.frame.empty or not values:
         raise ValueError(
             f"Nothing is observed: the table has no {'rows' if values else 'column of numbers'}. "
@@ -142,6 +143,8 @@ def _layout(table: Table, keys: dict[int, Axis], values: list[int], is_long: boo
             f"{table.rows(*twice)} are both for {cell}. Keep one of them, or add the column that tells them apart "
             f"to {table.option('index')}."
         )
+    if not is_long and variables > 1:
+        axes = with_one_time_axis(axes)
     rows = Axis("row", table.frame.index if table.lines is None else pd.Index(table.lines), np.arange(len(table.frame)))
     across = Axis.by_position(label_name(table.frame.columns.name or "column"), table.frame.columns[values])
     return Layout(axes or [rows], across, is_long)

@@ -13,6 +13,7 @@ import pandas as pd
 from rankfill.compute.arrays import Array, Shape
 from rankfill.compute.memory import require_memory
 from rankfill.containers.axes import Axis
+from rankfill.containers.dates import is_time_of_day
 from rankfill.observations.entries import first_repeat
 
 MOST_ROWS = 50_000_000
@@ -84,6 +85,19 @@ class Layout:
 
 def repeated_rows(keys: Sequence[Axis]) -> tuple[int, int] | None:
     return first_repeat(np.column_stack([axis.codes for axis in keys]), tuple(map(len, keys)))
+
+
+def with_one_time_axis(keys: Sequence[Axis]) -> list[Axis]:
+    """A date and a time of day as one axis, so that midnight is next to the hour before it."""
+    clocks = [axis for axis in keys if axis.dated and is_time_of_day(axis.labels)]
+    days = [axis for axis in keys if axis.dated and axis not in clocks]
+    if len(clocks) != 1 or len(days) != 1:
+        return list(keys)
+    [day], [clock] = days, clocks
+    pairs, codes = np.unique(day.codes * len(clock) + clock.codes, return_inverse=True)
+    labels = pd.Index([f"{day.names[k // len(clock)]} {clock.names[k % len(clock)]}" for k in pairs.tolist()])
+    joined = Axis(day.name, labels, codes, dated=True, ranked=True)
+    return [joined if axis is day else axis for axis in keys if axis is not clock]
 
 
 def names_a_label(name: str) -> bool:
