@@ -52,7 +52,7 @@ class Held:
 class GapShapes:
     kinds: Array
     corners: Array  # for each gap, the flat position at which its outage starts
-    runs: dict[int, float]  # the axes along which gaps come in runs, with the share of the gaps that do
+    runs: dict[int, Array]  # the axes along which gaps come in runs, with the gaps that do
 
     @classmethod
     def of(cls, seen: Array, wanted: Array) -> Self:
@@ -62,7 +62,7 @@ class GapShapes:
         for mode in range(seen.ndim):
             if (found := _long_runs(seen, wanted, mode)) is not None:
                 long, steps = found
-                kinds[long], runs[mode] = Kind.OUTAGE, float(long.sum() / wanted.sum())
+                kinds[long], runs[mode] = Kind.OUTAGE, long
                 corners -= steps * prod(seen.shape[mode + 1 :])
         for mode in range(seen.ndim):
             for empty in np.flatnonzero(~seen.any(axis=tuple(n for n in range(seen.ndim) if n != mode))):

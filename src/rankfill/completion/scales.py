@@ -36,8 +36,8 @@ class Scale:
         shift = None
         if power == 0:
             values = sample.values / pick(self.unit, sample.coords)
-            low = quantiles(sample.select(values > 0), values[values > 0], self.axis, [0.25])[0]
-            shift = np.maximum(0.1 * low - quantiles(sample, values, self.axis, [0])[0], 1e-3 * low)
+            low = quantiles(sample.select(values > 0), values[values > 0], self.axis, [0.02])[0]
+            shift = low * np.where(quantiles(sample, values, self.axis, [0])[0] > 1e-4 * low, 1e-6, 0.5)
         return self if power == 1 else replace(self, power=power, bent=bent, shift=shift)
 
     def centred(self, sample: CellList) -> Self:
