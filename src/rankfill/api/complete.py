@@ -23,6 +23,7 @@ from rankfill.completion.setting import BLENDED, Wishes
 from rankfill.compute.arrays import Array, Shape
 from rankfill.compute.threads import all_cores
 from rankfill.containers import Opened, broadcasting, open_data
+from rankfill.containers.lazy import is_lazy
 from rankfill.models import FAMILIES, Family
 from rankfill.observations.cells import Cells, GappyArray
 from rankfill.propensity.chances import weighted
@@ -58,7 +59,7 @@ def complete(
 
     Parameters
     ----------
-    data : array, masked array, SciPy sparse array, Entries, DataFrame, DataArray or Dataset
+    data : array, masked array, SciPy sparse array, Entries, DataFrame, DataArray, Dataset or Dask collection
         Gaps are NaN, masked, or not stored. At least two axes.
     index, value : str or sequence of str, optional
         For a long DataFrame: the columns that label the axes, and those that hold the numbers.
@@ -104,6 +105,11 @@ def complete(
     >>> result.rank, result.filled[2].round(6).tolist()
     (1, [3.0, 30.0, 300.0, 3000.0])
     """
+    if is_lazy(data):
+        options = dict(locals())
+        from rankfill.api.lazy import complete_lazily
+
+        return complete_lazily(**options)
     seed, max_rank = checked_seed(seed), positive_integer("max_rank", max_rank)
     if effort not in ("full", "quick"):
         raise ValueError(f"effort must be 'full' or 'quick'; got {effort!r}.")

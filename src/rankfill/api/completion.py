@@ -59,7 +59,8 @@ class Completion:
         For each axis, the slices that stay NaN.
     """
 
-    def __init__(self, opened: Opened, wishes: Wishes) -> None:
+    def __init__(self, opened: Opened, wishes: Wishes, outcome: Outcome | None = None) -> None:
+        """An `outcome` from an earlier fit to the same cells saves making one."""
         self._wishes, self._wrap, self._labels, self._recipe = wishes, opened.wrap, opened.labels, opened.recipe
         self.shape: Shape = opened.cells.shape
         self.blend: dict[str, float] = {}
@@ -71,12 +72,12 @@ class Completion:
         self.ordered: tuple[int, ...] = ()
         self.outliers: Array = np.zeros((0, len(self.shape)), int)
         self.unfilled, self.empty_slices = 0, [np.zeros(0, int) for _ in self.shape]
-        if opened.cells.count < prod(self.shape):
-            self._outcome = _solved(opened.cells, wishes)
-            self._filling = Filling(opened.cells, opened.dtype, self._outcome)
+        has_gaps = opened.cells.count < prod(self.shape)
+        if has_gaps or outcome:
+            self._outcome = outcome or _solved(opened.cells, wishes)
+        self._filling = Filling(opened.cells, opened.dtype, self._outcome if has_gaps else None)
+        if has_gaps:
             self._describe(self._outcome)
-        else:
-            self._filling = Filling(opened.cells, opened.dtype, None)
 
     @cached_property
     def filled(self) -> Any:
