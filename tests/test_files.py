@@ -13,6 +13,7 @@ import scipy.sparse
 import xarray as xr
 import zarr
 
+import rankfill.files.lazy
 from rankfill.cli import main
 
 TRUTH = np.outer([3, 1, 4, 2, 6, 5, 8, 7], [20, 10, 50, 30, 40]) * 0.5
@@ -164,6 +165,19 @@ def test_a_dataset_keeps_its_attributes_and_groups(fill, name):
         with xr.open_datatree(fill(name, "--interval=0.9"), engine="netcdf4" if name == "in.nc" else "zarr") as filled:
             assert (filled.attrs, filled.heat.attrs, filled["more/n"].item()) == ({"by": "us"}, {"units": "K"}, 1)
             assert_true([filled.heat, filled.heat_lower], [TRUTH, TRUTH])
+
+
+def test_a_large_array_is_streamed_unless_an_option_needs_it_in_memory(fill, monkeypatch):
+    streamed, stream = [], rankfill.files.lazy.complete_streaming
+    monkeypatch.setattr("rankfill.containers.lazy.SMALL", 10)
+    monkeypatch.setattr("rankfill.files.lazy.complete_streaming", lambda *a, **k: streamed.append(stream(*a, **k)))
+    np.save("in.npy", GAPPY)
+    assert_true(np.load(fill("in.npy")))
+    np.save("in.npy", np.nan_to_num(GAPPY, nan=-999))
+    assert "--missing=-999" in fill("in.npy")
+    assert_true(np.load(fill("in.npy", "--missing=-999")))
+    assert "--missing needs the data in memory" in fill("in.npy", "--missing=-999", "--scheduler=unused")
+    assert len(streamed) == 1
 
 
 def test_a_plain_zarr_array(fill):

@@ -78,6 +78,7 @@ def complete(
     at: Path | None = None,
     save: Path | None = None,
     report: Path | None = None,
+    scheduler: str | None = None,
     reading: Reading | None = None,
     filling: Filling | None = None,
 ) -> None:
@@ -99,17 +100,25 @@ def complete(
         Save the model to this file, for rankfill apply.
     report
         Write a page to look at to this HTML file.
+    scheduler
+        The address of a Dask scheduler, whose workers see both files.
     """
+    from rankfill.cli.streaming import is_streamed, streamed
     from rankfill.cli.target import Outputs, chosen_output, tell
     from rankfill.files.base import ENDINGS
 
-    output, options = chosen_output(source, output, in_place), (filling or Filling()).keywords()
+    reading, options = reading or Reading(), (filling or Filling()).keywords()
     if interval is not None and not 0 < interval < 1:
         raise ValueError(f"--interval must lie between 0 and 1, such as 0.9; got {interval:g}.")
+    extras = {"in_place": in_place, "interval": interval, "at": at, "save": save, "report": report}
+    if is_streamed(source, scheduler, reading, options | extras) and output:
+        tell([streamed(source, output, scheduler, reading, options)], output)
+        return
+    output = chosen_output(source, output, in_place)
     with Outputs(source, at) as outputs:
         paths = [outputs.add(output, source if in_place else None)]
         model_path, report_path = (path and outputs.add(path) for path in (save, report))
-        file = (reading or Reading()).open(source)
+        file = reading.open(source)
         file.plan(at)
         if interval and file.holds_one_array:
             paths += [outputs.add(output.with_stem(output.stem + ending)) for ending in ENDINGS[1:]]
