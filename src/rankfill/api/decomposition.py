@@ -1,6 +1,6 @@
 """A low-rank array in factored form."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,9 @@ from numpy.typing import ArrayLike
 
 from rankfill.api.arguments import require_room_to_fill
 from rankfill.compute.arrays import Array, Shape, narrowed
+from rankfill.compute.devices import on_host
 from rankfill.compute.threads import all_cores
+from rankfill.containers.homes import HOST, Home
 from rankfill.models import Rank
 from rankfill.observations.entries import checked_coords
 from rankfill.solvers.engine import Scaled
@@ -24,8 +26,8 @@ class Decomposition:
     shape : tuple of int
     """
 
-    def __init__(self, scaled: Scaled, dtype: np.dtype[Any]) -> None:
-        self._scaled, self._dtype = scaled, dtype
+    def __init__(self, scaled: Scaled, dtype: np.dtype[Any], home: Home = HOST) -> None:
+        self._scaled, self._dtype, self._home = scaled, dtype, home
         self.model: str = scaled.family.name
         self.rank: Rank = scaled.family.rank
         self.shape: Shape = scaled.shape
@@ -40,14 +42,20 @@ class Decomposition:
         return self._scaled.family.export(self._scaled.model, self._scaled.scale)
 
     def predict(self, coords: ArrayLike) -> Array:
-        """The model's values at the cells in an (n, order) integer array."""
+        """The model's values at the cells in an (n, order) integer array, on the data's device."""
         with all_cores():
-            return narrowed(self._scaled.predict(checked_coords(coords, self.shape)), self._dtype)
+            values = self._scaled.predict(checked_coords(on_host(coords), self.shape))
+        return self._home.cells(narrowed(values, self._dtype))
 
     def to_dense(self) -> Array:
-        """The model's values at all cells, observed ones too. Raises `MemoryError` if they would not fit."""
-        require_room_to_fill(self.shape, self._dtype)
+        """The model's values at all cells, observed ones too. Raises `MemoryError` if they would not fit.
+
+        They are on the data's device, or in a lazy Dask array if the data was one.
+        """
         with all_cores():
+            if not self._home.is_host:
+                return self._home.dense(partial(self._scaled.tile, dtype=self._dtype), self.shape, self._dtype)
+            require_room_to_fill(self.shape, self._dtype)
             return self._scaled.dense(self._dtype)
 
     def __repr__(self) -> str:

@@ -10,16 +10,17 @@ import numpy as np
 from rankfill.api.arguments import checked_seed, family_type, model_options, positive_integer
 from rankfill.api.decomposition import Decomposition
 from rankfill.api.notices import ConvergenceWarning, UnderdeterminedWarning, name_slices
-from rankfill.api.propensity import open_propensity
+from rankfill.api.opening import open_anywhere
+from rankfill.api.propensity import weighted_cells
 from rankfill.compute.arrays import Array
 from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores
-from rankfill.containers import open_data
+from rankfill.containers.homes import HOST, Home
 from rankfill.observations.support import shortfalls
-from rankfill.propensity.chances import weighted
 from rankfill.solvers.driver import Stop
-from rankfill.solvers.engine import Engine, Fitted, unknowns
+from rankfill.solvers.engine import Fitted, unknowns
 from rankfill.solvers.search import MAX_SWEEPS, TOLERANCE, Effort
+from rankfill.solvers.sharded import engine_for
 from rankfill.solvers.shrinkage import STRENGTH
 
 
@@ -40,8 +41,8 @@ class Fit(Decomposition):
         The `rmse` that each start reached. The lowest is kept; a wide spread shows local minima.
     """
 
-    def __init__(self, fitted: Fitted, dtype: np.dtype[Any]) -> None:
-        super().__init__(fitted, dtype)
+    def __init__(self, fitted: Fitted, dtype: np.dtype[Any], home: Home = HOST) -> None:
+        super().__init__(fitted, dtype, home)
         self._fitted = fitted
         self.rmse, self.stop, self.sweeps = fitted.rmse, str(fitted.stop), fitted.sweeps
         self.converged = fitted.stop in (Stop.EXACT, Stop.CONVERGED)
@@ -94,14 +95,15 @@ def fit(
     Parameters
     ----------
     data : array, masked array, SciPy sparse array or Entries
-        Gaps are NaN, masked, or not stored. At least two axes.
+        Gaps are NaN, masked, or not stored. At least two axes. It may also be a Dask array, lazy rows (a Dask
+        DataFrame or a folder of Parquet files), or a CuPy or PyTorch array.
     model : {"matrix", "multiview", "cp", "tucker", "tt"}
     rank : int or tuple of int
         An integer for matrix and CP, ``(r1, r2, joint)`` for multi-view, one for each compressed axis for
         Tucker, and one between each two axes for a tensor train. A lone integer stands for all of a tuple.
     weights : array, optional
         Each cell's weight in the loss; 0 makes it a gap. An array that broadcasts to the data's shape or, for
-        listed and sparse data, one number for each stored cell.
+        listed and sparse data, one number for each stored cell. For lazy rows, a column's name.
     propensity : array or Propensity, optional
         Each cell's chance of being observed, given like `weights`. The start and the loss are weighted by its
         inverse, up to ten times the weight at the observed cells' mean propensity.
@@ -141,13 +143,11 @@ def fit(
         raise ValueError(f"tolerance must be a number that is not negative; got {tolerance!r}.")
     effort = Effort(positive_integer("max_sweeps", max_sweeps), tolerance)
     with all_cores(), progress("Fitting"):
-        opened = open_data(data, weights)
-        cells = opened.cells
-        if propensity is not None:
-            cells = weighted(cells, open_propensity(propensity, opened, seed))
+        opened, home = open_anywhere(data, weights)
+        cells = opened.cells if propensity is None else weighted_cells(opened, propensity, seed)
         family = kind.checked(cells.shape, rank, **model_options(kind, views, split))
         strength = STRENGTH * (1 - cells.count / prod(cells.shape))
-        fitted = Engine(cells, family.shape, max(family.widths)).fit(family, strength, effort, seed)
+        fitted = engine_for(cells, family.shape, max(family.widths)).fit(family, strength, effort, seed)
     warn_of_doubts(fitted)
     doubts = []
     if names := name_slices(fitted.support.empty):
@@ -159,7 +159,7 @@ def fit(
         )
     if doubts:
         warnings.warn(" ".join(doubts), UnderdeterminedWarning, stacklevel=2)
-    return Fit(fitted, opened.dtype)
+    return Fit(fitted, opened.dtype, home)
 
 
 def warn_of_doubts(fitted: Fitted, stacklevel: int = 3) -> None:

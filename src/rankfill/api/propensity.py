@@ -10,20 +10,29 @@ from numpy.typing import ArrayLike
 
 from rankfill.api.arguments import checked_seed, positive_integer, require_room_to_fill
 from rankfill.api.notices import ConvergenceWarning
-from rankfill.compute.arrays import Array, Box, Shape, tiles
+from rankfill.api.opening import open_mask_anywhere
+from rankfill.compute.arrays import Array, Shape
+from rankfill.compute.cluster import Task, task
+from rankfill.compute.devices import on_device, on_host
 from rankfill.compute.memory import require_memory
 from rankfill.compute.progress import progress
-from rankfill.compute.threads import all_cores, parallel_map
-from rankfill.containers import Opened, open_mask
+from rankfill.compute.threads import all_cores
+from rankfill.containers import Opened
 from rankfill.containers.arrays import per_cell
+from rankfill.containers.devices import per_cell_on_device
+from rankfill.containers.homes import HOST, Home
+from rankfill.containers.lazy import OpenedShards
 from rankfill.models.tucker import TuckerFamily
-from rankfill.observations.cells import TILE, CellList, Cells
+from rankfill.observations.base import Unfoldable
+from rankfill.observations.cells import CellList, Cells
 from rankfill.observations.entries import checked_coords
+from rankfill.observations.shards import Shards
 from rankfill.propensity import convex
-from rankfill.propensity.chances import Chances, Logits, Tabled, sigmoid
+from rankfill.propensity.chances import Chances, Logits, Tabled, reweighted, sigmoid, weighted
 from rankfill.propensity.diagnostics import LEVEL, Diagnosis, effective_share
 from rankfill.propensity.nonconvex import MAX_RANK, estimate_nonconvex
 from rankfill.propensity.patterns import Mask, pattern_of
+from rankfill.propensity.sharded import estimate_on_shards, reweighted_shards, shared_out, weighted_shards, whole_mask
 
 _WEIGHED_CELLS = 1_000_000
 
@@ -53,13 +62,14 @@ class Propensity:
     rank: tuple[int, ...] | None = None
     tau: float | None = None
     gamma: float | None = None
+    _home: Home = HOST
 
-    def __init__(self, method: str, chances: Chances, cells: Cells, diagnosis: Diagnosis) -> None:
+    def __init__(self, method: str, chances: Chances, cells: Cells | Shards, diagnosis: Diagnosis) -> None:
         self.method, self._chances, self._observed = method, chances, cells.count
         self.shape: Shape = cells.shape
         self.p_value, self.calibration, self.calibration_error = diagnosis
         self.is_uniform = self.p_value >= LEVEL
-        self.effective_size = cells.count * effective_share(chances.at(cells.sample(_WEIGHED_CELLS).coords))
+        self.effective_size = cells.count * effective_share(chances.at(cells.pattern().sample(_WEIGHED_CELLS).coords))
 
     @property
     def factors(self) -> tuple[float, tuple[Array, list[Array]]]:
@@ -71,19 +81,17 @@ class Propensity:
     def predict(self, coords: ArrayLike) -> Array:
         """The propensities of the cells in an (n, order) integer array."""
         with all_cores():
-            return self._chances.at(checked_coords(coords, self.shape)).astype(np.float64)
+            return self._home.cells(self._chances.at(checked_coords(on_host(coords), self.shape)).astype(np.float64))
 
     def to_dense(self) -> Array:
-        """All propensities, in float32. Raises `MemoryError` if they would not fit."""
-        require_room_to_fill(self.shape, np.dtype(np.float32))
-        array = np.empty(self.shape, np.float32)
+        """All propensities, in float32. Raises `MemoryError` if they would not fit.
 
-        def fill(box: Box) -> None:
-            array[box] = self._chances.tile(box)
-
+        They are on the mask's device, or in a lazy Dask array if the mask was one.
+        """
+        if self._home.is_host:
+            require_room_to_fill(self.shape, np.dtype(np.float32))
         with all_cores():
-            parallel_map(fill, tiles(self.shape, TILE))
-        return array
+            return self._home.dense(self._chances.tile, self.shape, np.dtype(np.float32))
 
     def __repr__(self) -> str:
         if self.rank is None:
@@ -145,22 +153,30 @@ def estimate_propensity(
             raise ValueError(f"{name}= belongs to method={owner!r}, not to method={method!r}. Leave it out.")
     with progress("Estimating propensities"):
         if method == "convex":
-            cells = open_mask(mask)
-            return by_convex_method(cells, convex.square_modes(cells.shape), tau, gamma, rng)
-        with all_cores():
-            cells = open_mask(mask)
-            ranks = None if rank is None else TuckerFamily.checked(cells.shape, rank).rank
-            return by_nonconvex_method(cells, ranks, max_rank, rng)
+            if on_device(mask):
+                raise ValueError("method='convex' runs on the host. Pass a NumPy mask, or use method='nonconvex'.")
+            cells, home = open_mask_anywhere(mask)
+            result = by_convex_method(cells, convex.square_modes(cells.shape), tau, gamma, rng)
+        else:
+            with all_cores():
+                cells, home = open_mask_anywhere(mask)
+                ranks = None if rank is None else TuckerFamily.checked(cells.shape, rank).rank
+                result = by_nonconvex_method(cells, ranks, max_rank, rng)
+    result._home = home
+    return result
 
 
 def by_nonconvex_method(
-    cells: Cells, rank: Sequence[int] | None, max_rank: int, rng: np.random.Generator
+    cells: Cells | Shards, rank: Sequence[int] | None, max_rank: int, rng: np.random.Generator
 ) -> Propensity:
     if cells.count == prod(cells.shape):
         result = Propensity("nonconvex", Logits.constant(inf, cells.shape), cells, Diagnosis(1.0, np.ones((1, 2)), 0.0))
         result.rank = (0,) * len(cells.shape)
         return result
-    found = estimate_nonconvex(pattern_of(cells, rng), rank, max_rank, rng)
+    if isinstance(cells, Shards):
+        found = estimate_on_shards(cells, rank, max_rank, rng)
+    else:
+        found = estimate_nonconvex(pattern_of(cells, rng), rank, max_rank, rng)
     result = Propensity("nonconvex", found.logits, cells, found.diagnosis)
     result.rank = found.rank
     _warn_unless(found.settled)
@@ -168,7 +184,7 @@ def by_nonconvex_method(
 
 
 def by_convex_method(
-    cells: Cells, modes: Sequence[int], tau: float | None, gamma: float | None, rng: np.random.Generator
+    cells: Cells | Shards, modes: Sequence[int], tau: float | None, gamma: float | None, rng: np.random.Generator
 ) -> Propensity:
     """It runs outside `all_cores`, since its work is large matrix products, which BLAS spreads by itself."""
     for name, bound in (("tau", tau), ("gamma", gamma)):
@@ -176,7 +192,9 @@ def by_convex_method(
             raise ValueError(f"{name} must be a positive number; got {bound!r}.")
     subject = f"The convex method needs a grid, which for the shape {cells.shape}"
     require_memory(convex.CELL_BYTES * prod(cells.shape), subject, "Use method='nonconvex', which samples the gaps.")
-    found = convex.estimate_convex(Mask.of(cells), modes, tau, gamma, rng)
+    found = convex.estimate_convex(
+        whole_mask(cells) if isinstance(cells, Shards) else Mask.of(cells), modes, tau, gamma, rng
+    )
     result = Propensity("convex", Tabled(sigmoid(found.logits)), cells, found.diagnosis)
     result.tau, result.gamma = found.tau, found.gamma
     _warn_unless(found.settled)
@@ -193,11 +211,35 @@ def _warn_unless(settled: bool) -> None:
 def open_propensity(propensity: Any, opened: Opened, seed: int) -> Chances | Array:
     """What a user gave as `propensity`, for these cells; None asks for an estimate."""
     cells = opened.cells
-    if propensity is None:
-        propensity = by_nonconvex_method(cells, None, MAX_RANK, np.random.default_rng(seed))
-    if isinstance(propensity, Propensity):
-        if propensity.shape != cells.shape:
-            raise ValueError(f"propensity was estimated for the shape {propensity.shape}, but data has {cells.shape}.")
-        return propensity._chances
+    if propensity is None or isinstance(propensity, Propensity):
+        return _estimated(propensity, cells, seed)
+    if on_device(cells.values):
+        return Tabled(per_cell_on_device("propensity", propensity, cells.values))
     array = per_cell("propensity", propensity, opened)
     return array if isinstance(cells, CellList) else Tabled(array)
+
+
+def _estimated(propensity: Propensity | None, cells: Cells | Shards, seed: int) -> Chances:
+    propensity = propensity or by_nonconvex_method(cells, None, MAX_RANK, np.random.default_rng(seed))
+    if propensity.shape != cells.shape:
+        raise ValueError(f"propensity was estimated for the shape {propensity.shape}, but data has {cells.shape}.")
+    return propensity._chances
+
+
+def _per_shard(propensity: Any, opened: OpenedShards, seed: int) -> list[Task]:
+    if propensity is None or isinstance(propensity, Propensity):
+        return shared_out(_estimated(propensity, opened.cells, seed), opened.cells)
+    arrays = opened.source.per_shard("propensity", propensity, opened.weights)
+    return [task(Tabled, array) for array in arrays] if opened.cells.gridded else arrays
+
+
+def weighted_cells(opened: Opened | OpenedShards, propensity: Any, seed: int) -> Cells | Shards:
+    if isinstance(opened, OpenedShards):
+        return weighted_shards(opened.cells, _per_shard(propensity, opened, seed))
+    return weighted(opened.cells, open_propensity(propensity, opened, seed))
+
+
+def reweighted_array(opened: Opened | OpenedShards, propensity: Any, seed: int) -> Unfoldable:
+    if isinstance(opened, OpenedShards):
+        return reweighted_shards(opened.cells, _per_shard(propensity, opened, seed))
+    return reweighted(opened.cells, open_propensity(propensity, opened, seed))

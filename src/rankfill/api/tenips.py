@@ -9,13 +9,15 @@ import numpy as np
 from rankfill.api.arguments import checked_seed
 from rankfill.api.decomposition import Decomposition
 from rankfill.api.notices import UnderdeterminedWarning, name_slices
-from rankfill.api.propensity import open_propensity
+from rankfill.api.opening import open_anywhere
+from rankfill.api.propensity import reweighted_array
+from rankfill.compute.arrays import Array
 from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores
-from rankfill.containers import open_data
 from rankfill.models.tucker import TuckerFamily
+from rankfill.observations.cells import Cells
+from rankfill.observations.shards import Shards
 from rankfill.observations.support import slice_counts
-from rankfill.propensity.chances import reweighted
 from rankfill.solvers.engine import Scaled
 from rankfill.solvers.spectral import hosvd
 
@@ -29,6 +31,7 @@ def tenips(data: Any, rank: int | Sequence[int], *, propensity: Any = None, seed
     Parameters
     ----------
     data : array, masked array, SciPy sparse array or Entries
+        Or, as for `fit`, lazy data or an array on a device.
     rank : int or tuple of int
         The Tucker rank.
     propensity : array or Propensity, optional
@@ -55,13 +58,17 @@ def reweighted_hosvd(
     data: Any, rank: Any, propensity: Any, seed: int | None, *, diagonal: bool = True, warn: bool = True
 ) -> Decomposition:
     with all_cores(), progress("TenIPS"):
-        opened = open_data(data)
+        opened, home = open_anywhere(data)
         family = TuckerFamily.checked(opened.cells.shape, rank)
-        array = reweighted(opened.cells, open_propensity(propensity, opened, checked_seed(seed)))
+        array = reweighted_array(opened, propensity, checked_seed(seed))
         model = hosvd(array, family.rank, np.dtype("f4" if opened.dtype == np.float32 else "f8"), diagonal=diagonal)
         # Counting takes a pass, and only a slice that the model leaves at zero can be empty.
         faint = any(np.abs(block).max(axis=1).min() < 1e-6 / len(block) for block in model.blocks)
-        empty = [np.flatnonzero(counts == 0) for counts in slice_counts(opened.cells)] if warn and faint else []
+        empty = [np.flatnonzero(counts == 0) for counts in _slice_counts(opened.cells)] if warn and faint else []
     if names := name_slices(empty):
         warnings.warn(f"Slices with no observed cell are given zeros: {names}.", UnderdeterminedWarning, stacklevel=3)
-    return Decomposition(Scaled(family, model, array.scale, opened.cells.shape), opened.dtype)
+    return Decomposition(Scaled(family, model, array.scale, opened.cells.shape), opened.dtype, home)
+
+
+def _slice_counts(cells: Cells | Shards) -> Sequence[Array]:
+    return cells.slice_counts if isinstance(cells, Shards) else slice_counts(cells)

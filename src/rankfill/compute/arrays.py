@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from rankfill.compute.devices import cast, namespace, on_host, operand
 from rankfill.compute.threads import spans
 
 Array: TypeAlias = NDArray[Any]
@@ -19,20 +20,22 @@ _NARROW = 12
 
 def unfold(array: Array, mode: int) -> Array:
     """The matrix with one row for each slice along `mode`."""
+    xp, size = namespace(array), array.shape[mode]
     if mode == array.ndim - 1:
-        return array.reshape(-1, array.shape[mode]).T
-    return array.transpose(mode, *range(mode), *range(mode + 1, array.ndim)).reshape(array.shape[mode], -1)
+        return xp.reshape(array, (-1, size)).T
+    return xp.reshape(xp.permute_dims(array, (mode, *range(mode), *range(mode + 1, array.ndim))), (size, -1))
 
 
 def mode_product(array: Array, matrix: Array, mode: int) -> Array:
     """Multiply every fibre along `mode` by `matrix`."""
     before, size, after = array.shape[:mode], array.shape[mode], array.shape[mode + 1 :]
-    fibres = array.reshape(-1, size, prod(after))
+    xp, matrix, rows = namespace(array), operand(matrix, array), matrix.shape[0]
+    fibres = xp.reshape(array, (-1, size, prod(after)))
     if prod(after) < _NARROW and (prod(after) == 1 or size > _NARROW):  # BLAS is slow on many narrow matrices
-        product = (fibres.mT.reshape(-1, size) @ matrix.T).reshape(len(fibres), prod(after), len(matrix)).mT
+        product = xp.reshape(xp.reshape(fibres.mT, (-1, size)) @ matrix.T, (prod(before), prod(after), rows)).mT
     else:
         product = matrix @ fibres
-    return np.reshape(product, (*before, len(matrix), *after))
+    return xp.reshape(product, (*before, rows, *after))
 
 
 def mode_products(array: Array, matrices: Sequence[Array]) -> Array:
@@ -44,11 +47,11 @@ def mode_products(array: Array, matrices: Sequence[Array]) -> Array:
 
 def margins(array: Array) -> list[Array]:
     """The sum of each slice along each mode, in float32."""
-    rest, sums = array.astype(np.float32, copy=False), []
+    xp, rest, sums = namespace(array), cast(array, np.float32), []
     for size in array.shape:
-        flat = rest.reshape(size, -1)
-        sums.append(flat @ np.ones(flat.shape[1], np.float32))
-        rest = np.ones(size, np.float32) @ flat
+        flat = xp.reshape(rest, (size, -1))
+        sums.append(on_host(flat @ xp.ones(flat.shape[1], dtype=flat.dtype, device=flat.device)))
+        rest = xp.ones(size, dtype=flat.dtype, device=flat.device) @ flat
     return sums
 
 
@@ -74,7 +77,7 @@ def left_vectors(matrix: Array) -> Array:
 
 def narrowed(values: Array, dtype: DTypeLike) -> Array:
     """`values` in a dtype of floats. Half precision ends at 65504, which a fill can well pass."""
-    return (values.clip(-65504, 65504) if np.dtype(dtype).itemsize == 2 else values).astype(dtype, copy=False)
+    return cast(namespace(values).clip(values, -65504, 65504) if np.dtype(dtype).itemsize == 2 else values, dtype)
 
 
 def column_signs(matrix: Array) -> Array:

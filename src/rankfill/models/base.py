@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from rankfill.compute.arrays import Array, Shape, narrowed, tiles
+from rankfill.compute.devices import beside, empty, namespace, tile_factor
 from rankfill.compute.threads import parallel_map, spans
 
 if TYPE_CHECKING:
@@ -108,17 +109,18 @@ class Model(ABC):
         moments = [block.T @ block / len(block) for block in self.blocks]
         return float(np.vdot(moments[0], self.design_moment(0, moments)))
 
-    def dense(self, scale: float = 1.0, dtype: DTypeLike = np.float64) -> Array:
-        array = np.empty(self.shape, dtype)
+    def dense(self, scale: float = 1.0, dtype: DTypeLike = np.float64, like: Any = None) -> Array:
+        """All cells, on the device of `like`."""
+        xp, array = namespace(like), empty(self.shape, dtype, like)
 
         def fill(box: tuple[slice, ...]) -> None:
             part = self.take(box)
             mode = int(np.argmax(part.shape))  # the longest mode has the fewest design rows
             others = part.shape[:mode] + part.shape[mode + 1 :]
-            values = (scale * part.blocks[mode]) @ part.grid_design(mode)
-            array[box] = np.moveaxis(narrowed(values, dtype).reshape(-1, *others), 0, mode)
+            values = xp.matmul(beside(scale * part.blocks[mode], like), beside(part.grid_design(mode), like))
+            array[box] = xp.moveaxis(xp.reshape(narrowed(values, dtype), (-1, *others)), 0, mode)
 
-        parallel_map(fill, tiles(self.shape, _TILE))
+        parallel_map(fill, tiles(self.shape, _TILE * tile_factor(like)))
         return array
 
     def predict(self, coords: Array) -> Array:

@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
 from rankfill.compute.arrays import Array, Shape
+from rankfill.compute.devices import namespace
 from rankfill.models import Model
 
 
@@ -35,11 +36,13 @@ class Totals:
     @classmethod
     def of(cls, values: Array, weights: Array | None, count: int) -> Self:
         """Gaps in `values` and `weights` must hold zeros."""
-        largest = max(float(values.max()), -float(values.min()))
-        scaled = (values / (largest or 1.0)).ravel()
+        xp = namespace(values)
+        largest = max(float(xp.max(values)), -float(xp.min(values)))
+        scaled = xp.reshape(values / (largest or 1.0), (-1,))
         if weights is None:
             return cls(count, count, largest, float(scaled @ scaled))
-        return cls(count, float(weights.sum(dtype=float)), largest, float((scaled * weights.ravel()) @ scaled))
+        squares = xp.matmul(scaled * xp.reshape(weights, (-1,)), scaled)
+        return cls(count, float(xp.sum(weights, dtype=xp.float64)), largest, float(squares))
 
     def add(self, other: Self) -> None:
         largest = max(self.largest, other.largest)
@@ -51,7 +54,9 @@ class Totals:
 class Unfoldable(Protocol):
     """An array divided by `scale`, seen through its unfoldings A."""
 
-    short_mode: ClassVar[int]  # up to this length, a mode's whole Gram matrix is cheaper than products with it
+    @property
+    def short_mode(self) -> int:
+        """Up to this length, a mode's whole Gram matrix is cheaper than products with it."""
 
     @property
     def shape(self) -> Shape: ...
@@ -73,12 +78,14 @@ class Observed(ABC):
     """Observed cells in a layout that suits the solvers.
 
     All sums see the values divided by `scale`, which gives them a mean square of 1, and weights with a mean of 1.
+    A shard is given the `totals` of the whole, so that the sums of all shards add up.
     """
 
-    short_mode: ClassVar[int]
+    short_mode: int
 
     def __init__(self, shape: Shape, totals: Totals, slice_counts: Sequence[Array]) -> None:
         self.shape, self.count, self.slice_counts = shape, totals.count, slice_counts
+        self.totals = totals
         self.density = totals.count / prod(shape)
         self.is_zero = totals.squares == 0
         self.scale = 1.0 if self.is_zero else totals.largest * (totals.squares / totals.weight) ** 0.5

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from rankfill.compute.arrays import Array, Box, Shape, tiles
+from rankfill.compute.devices import cast, dtype_of, items_at, namespace, on_device, on_host, tile_factor
 from rankfill.compute.threads import parallel_map, spans
 from rankfill.observations.entries import cell_keys
 
@@ -28,6 +30,13 @@ class CellList:
     @property
     def count(self) -> int:
         return len(self.values)
+
+    def __sizeof__(self) -> int:
+        """By this, Dask knows how full a worker is."""
+        return sum(array.nbytes for array in (self.coords, self.values, self.weights) if array is not None)
+
+    def pattern(self) -> Self:
+        return self
 
     def merged(self, shape: Shape) -> Self:
         """The same cells, with as many leading axes merged into one as `shape` implies."""
@@ -64,7 +73,10 @@ class CellList:
 
 @dataclass(frozen=True, eq=False)
 class GappyArray:
-    """A cell is a gap where `values` is NaN, `hidden` is true or its weight is zero."""
+    """A cell is a gap where `values` is NaN, `hidden` is true or its weight is zero.
+
+    The arrays may be on a device. Lists of cells are always on the host.
+    """
 
     values: Array
     hidden: Array | None = None
@@ -72,17 +84,31 @@ class GappyArray:
 
     @property
     def shape(self) -> Shape:
-        return self.values.shape
+        return tuple(self.values.shape)
+
+    @property
+    def tile(self) -> int:
+        """The number of cells to work on at once."""
+        return TILE * tile_factor(self.values)
+
+    def __sizeof__(self) -> int:
+        return sum(array.nbytes for array in (self.values, self.hidden, self.weights) if array is not None)
+
+    def each(self, change: Callable[[Array], Array]) -> Self:
+        """The same change, such as a cut, to all its arrays."""
+        return type(self)(change(self.values), *(a if a is None else change(a) for a in (self.hidden, self.weights)))
+
+    def pattern(self) -> Self:
+        """The same cells, for uses that list their places alone. Values on a device are left out, to stay there."""
+        return type(self)(gaps := ~self.seen(), gaps) if on_device(self.values) else self
 
     @cached_property
     def count(self) -> int:
-        return sum(parallel_map(lambda box: int(np.count_nonzero(self.seen(box))), tiles(self.shape, 8 * TILE)))
+        xp = namespace(self.values)
+        return sum(parallel_map(lambda box: int(xp.count_nonzero(self.seen(box))), tiles(self.shape, 8 * self.tile)))
 
     def merged(self, shape: Shape) -> Self:
-        if shape == self.shape:
-            return self
-        arrays = (self.hidden, self.weights)
-        return type(self)(self.values.reshape(shape), *(None if a is None else a.reshape(shape) for a in arrays))
+        return self if shape == self.shape else self.each(lambda array: namespace(array).reshape(array, shape))
 
     def without(self, coords: Array) -> Self:
         hidden = np.zeros(self.shape, bool) if self.hidden is None else self.hidden.copy()
@@ -104,8 +130,9 @@ class GappyArray:
         return self.mapped(lambda values, _: values, dtype)
 
     def seen(self, box: Box = ()) -> Array:
+        box = box or (slice(None),) * self.values.ndim
         values = self.values[box]
-        seen: Array = np.equal(values, values, order="C")
+        seen: Array = values == values if on_device(values) else np.equal(values, values, order="C")
         if self.hidden is not None:
             seen &= ~self.hidden[box]
         if self.weights is not None:
@@ -121,24 +148,27 @@ class GappyArray:
         return values, None if self.weights is None else cleaned(self.weights[box], seen, dtype, weight_scale), seen
 
     def _listed(self, box: Box) -> CellList:
-        seen = self.seen(box)
+        part = self.each(lambda array: on_host(array[box]))
+        seen = part.seen()
         places = np.unravel_index(np.flatnonzero(seen), seen.shape)
         coords = np.empty((len(places[0]), len(box)), np.int32)
         for axis, span in enumerate(box):
             np.add(places[axis], span.start, out=coords[:, axis], casting="unsafe")
-        weights = None if self.weights is None else self.weights[box][places]
-        return CellList(coords, self.values[box][places], self.shape, weights)
+        return CellList(coords, part.values[places], self.shape, None if part.weights is None else part.weights[places])
 
     def pieces(self, cells: int) -> Iterator[CellList]:
         """The observed cells, about `cells` at a time."""
-        return map(self._listed, tiles(self.shape, cells * self.values.size // max(self.count, 1)))
+        return map(self._listed, tiles(self.shape, cells * prod(self.shape) // max(self.count, 1)))
 
     def sample(self, most: int) -> CellList:
-        if self.count <= most or 16 * self.count < self.values.size:
+        if self.count <= most or 16 * self.count < prod(self.shape):
             return self.as_list().sample(most)
-        at = tuple(np.random.default_rng(0).integers(self.shape, size=(most, len(self.shape))).T)
-        drawn = GappyArray(self.values[at], *(a if a is None else a[at] for a in (self.hidden, self.weights)))
-        return CellList(np.column_stack(at), drawn.values, self.shape, drawn.weights).select(drawn.seen())
+        return self.among(np.random.default_rng(0).integers(self.shape, size=(most, len(self.shape))))
+
+    def among(self, coords: Array) -> CellList:
+        """Those of some cells that are observed."""
+        drawn = self.each(lambda array: items_at(array, tuple(coords.T)))
+        return CellList(coords, drawn.values, self.shape, drawn.weights).select(drawn.seen())
 
     def as_list(self) -> CellList:
         return joined(parallel_map(self._listed, tiles(self.shape, 4 * TILE)))
@@ -181,7 +211,10 @@ def merged_coords(coords: Array, shape: Shape, order: int) -> Array:
 
 def cleaned(tile: Array, seen: Array, dtype: np.dtype[Any] | None, scale: float | Array = 1.0) -> Array:
     """`tile` over `scale`, with zeros where it is not `seen`."""
-    own = np.dtype(np.float32 if tile.dtype == np.float32 else np.float64)
+    own = np.dtype(np.float32 if dtype_of(tile) == np.float32 else np.float64)
+    if on_device(tile):
+        xp, wide = namespace(tile), cast(tile, np.promote_types(own, dtype or own))
+        return cast(xp.where(seen, wide / scale, xp.zeros_like(wide)), dtype or own)
     clean = np.empty(tile.shape, dtype or own)
     with np.errstate(all="ignore"):  # a gap may hold anything
         np.divide(tile, scale, out=clean, dtype=np.promote_types(own, clean.dtype), casting="unsafe")

@@ -1,16 +1,18 @@
 """The layout for arrays with many cells observed: BLAS on tiles, which are read in place."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from rankfill.compute.arrays import Array, Box, margins, mode_products, tiles, unfold
+from rankfill.compute.devices import cast, less_product, namespace, on_device, on_host, operand, row_dots, tile_factor
 from rankfill.compute.threads import for_each, spans
 from rankfill.models import Model
 from rankfill.observations.base import Equations, Observed, SliceSums, Totals, diagonal_boost
-from rankfill.observations.cells import TILE, GappyArray
+from rankfill.observations.cells import GappyArray
 from rankfill.observations.tiled import Tiled, sum_over
 
 _TILE_SLICES = 512
@@ -21,8 +23,12 @@ _SMALL = 1 << 16  # an array of this size keeps its prepared tiles
 class Grid(Observed):
     short_mode = Tiled.short_mode
 
-    def __init__(self, array: GappyArray) -> None:
-        self.array = array
+    def __init__(self, array: GappyArray, whole: Totals | None = None) -> None:
+        self.array, self._size = array, prod(array.shape)
+        self._kept: dict[Any, tuple[Array, Array]] = {}
+        if whole is not None:
+            super().__init__(array.shape, whole, ())
+            return
         totals, counts = Totals(), [np.zeros(size, np.int64) for size in array.shape]
 
         def survey(box: Box) -> tuple[Box, Totals, list[Array]]:
@@ -35,9 +41,11 @@ class Grid(Observed):
             for count, span, margin in zip(counts, found[0], found[2], strict=True):
                 count[span] += margin
 
-        for_each(survey, tiles(array.shape, TILE), record)
+        for_each(survey, tiles(array.shape, array.tile), record)
         super().__init__(array.shape, totals, counts)
-        self._kept: dict[Any, tuple[Array, Array]] = {}
+
+    def _tiled(self, read: Callable[[Box, np.dtype[Any]], Array]) -> Tiled:
+        return Tiled(self.shape, read, tile=self.array.tile)
 
     def _read(self, box: Box, dtype: np.dtype[Any], mode: int | None = None) -> tuple[Array, Array]:
         """A tile's scaled values and weights, both zero at gaps; unfolded if a mode is given."""
@@ -51,8 +59,8 @@ class Grid(Observed):
                 weights if weights is None else unfold(weights, mode),
                 unfold(seen, mode),
             )
-        tile = values, seen.astype(dtype) if weights is None else weights
-        if self.array.values.size <= _SMALL and len(self._kept) < 4 * len(box) + 4:
+        tile = values, cast(seen, dtype) if weights is None else weights
+        if self._size <= _SMALL and len(self._kept) < 4 * len(box) + 4:
             self._kept[key] = tile
         return tile
 
@@ -61,68 +69,81 @@ class Grid(Observed):
         return values if weights is None else values * weights
 
     def normal_equations(self, model: Model, mode: int) -> SliceSums:
-        width = model.blocks[mode].shape[1]
+        width, tile, factor = model.blocks[mode].shape[1], self.array.tile, tile_factor(self.array.values)
 
         def tile_sums(box: Box) -> Equations:
             part = model.take(box)
-            design, (values, weights) = part.grid_design(mode), self._read(box, model.dtype, mode)
-            residuals = np.matmul(part.blocks[mode], design, out=np.empty_like(values))
-            np.subtract(values, residuals, out=residuals)
+            values, weights = self._read(box, model.dtype, mode)
+            design = operand(part.grid_design(mode), values)
+            residuals = less_product(values, operand(part.blocks[mode], values), design)
             weighted = residuals * weights
-            squares = np.einsum("ij,ij->i", weighted, residuals)
-            return Equations(_weighted_grams(design, weights), weighted @ design.T, squares)
+            squares = on_host(row_dots(weighted, residuals))
+            return Equations(_weighted_grams(design, weights), on_host(weighted @ design.T), squares)
 
         def slice_sums(slices: slice) -> Equations:
             pieces = []
             for span in spans(
-                slices.start, slices.stop, max(_TILE_SLICES, TILE * self.shape[mode] // self.array.values.size)
+                slices.start, slices.stop, max(factor * _TILE_SLICES, tile * self.shape[mode] // self._size)
             ):
                 count = span.stop - span.start
-                fibres = min(TILE // count, max(_PAIRS // (width * min(width, count)), 256))
+                fibres = min(tile // count, max(factor * _PAIRS // (width * min(width, count)), 256))
                 pieces.append(sum_over(tile_sums, tiles(self.shape, fibres, {mode: span})))
             return Equations(*(pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))))
 
         return slice_sums
 
     def solve(self, gram: Array, columns: slice, ridge: Array, right: Array, kicks: Array | None = None) -> Array:
-        systems = gram[:, columns, columns] + ridge
-        np.einsum("sii->si", systems)[...] *= diagonal_boost(gram.dtype)
-        if kicks is not None:
-            right = right + (np.linalg.cholesky(systems) @ kicks[:, :, None])[:, :, 0]
-        return np.linalg.solve(systems, right[:, :, None])[:, :, 0]
+        return solve_full(gram, columns, ridge, right, kicks)
 
     def gram_product(self, mode: int, vectors: Array, *, diagonal: bool = False) -> tuple[Array, Array]:
-        return Tiled(self.shape, self._weighted).gram_product(mode, vectors, diagonal=diagonal)
+        return self._tiled(self._weighted).gram_product(mode, vectors, diagonal=diagonal)
 
     def grams(self, modes: Sequence[int], dtype: np.dtype[Any]) -> dict[int, Array]:
-        return Tiled(self.shape, self._weighted).grams(modes, dtype)
+        return self._tiled(self._weighted).grams(modes, dtype)
 
     def project(self, bases: Sequence[Array | None], core: Array | None = None, *, values: bool = True) -> Array:
         if core is None:
-            return Tiled(self.shape, self._weighted).project(bases)
+            return self._tiled(self._weighted).project(bases)
 
         def residuals(box: Box, dtype: np.dtype[Any]) -> Array:
-            tile = mode_products(-core, [basis[at] for basis, at in zip(bases, box, strict=True) if basis is not None])
             observed, weights = self._read(box, dtype)
+            local = [basis[at] for basis, at in zip(bases, box, strict=True) if basis is not None]
+            tile = mode_products(operand(-core, observed), local)
             if values:
                 tile += observed
             tile *= weights
             return tile
 
-        return Tiled(self.shape, residuals).project(bases)
+        return self._tiled(residuals).project(bases)
+
+
+def solve_full(gram: Array, columns: slice, ridge: Array, right: Array, kicks: Array | None) -> Array:
+    """`Observed.solve`, for Gram matrices that are stored in full."""
+    systems = gram[:, columns, columns] + ridge
+    np.einsum("sii->si", systems)[...] *= diagonal_boost(gram.dtype)
+    if kicks is not None:
+        right = right + (np.linalg.cholesky(systems) @ kicks[:, :, None])[:, :, 0]
+    return np.linalg.solve(systems, right[:, :, None])[:, :, 0]
 
 
 def _weighted_grams(design: Array, weights: Array) -> Array:
     """``design * w @ design.T`` for each row w of `weights`."""
-    width = len(design)
-    if 2 * len(weights) <= width:
-        return np.matmul(design * weights[:, None], design.T)
+    width = design.shape[0]
+    if 2 * weights.shape[0] <= width:
+        return on_host((design * weights[:, None, :]) @ design.T)
     # All slices share the design, so one matrix product with its packed outer products serves them all.
+    return np.take(on_host(weights @ _packed_products(design).T), _packed_places(width), axis=1)
+
+
+def _packed_products(design: Array) -> Array:
+    width = design.shape[0]
+    if on_device(design):
+        return namespace(design).concat([design[: row + 1, :] * design[row, :] for row in range(width)])
     pairs = np.empty((width * (width + 1) // 2, design.shape[1]), design.dtype)
     for row in range(width):
         first = row * (row + 1) // 2
         np.multiply(design[: row + 1], design[row], out=pairs[first : first + row + 1])
-    return np.take(weights @ pairs.T, _packed_places(width), axis=1)
+    return pairs
 
 
 @cache

@@ -2,8 +2,9 @@
 
 from math import prod
 
+from rankfill.compute.devices import on_device
 from rankfill.models import Family
-from rankfill.observations.base import Observed
+from rankfill.observations.base import Observed, Totals
 from rankfill.observations.cells import Cells, GappyArray
 from rankfill.observations.grid import Grid
 
@@ -27,6 +28,8 @@ def _sum_times(cells: Cells, family: Family) -> tuple[float, float]:
 
 def prefers_grid(cells: Cells, family: Family) -> bool:
     """Whether the grid is the quicker layout, unless a change of form would break the promise on memory."""
+    if on_device(cells.values):
+        return True
     size, order, count = prod(cells.shape), len(cells.shape), cells.count
     grid_time, list_time = _sum_times(cells, family)
     grid = grid_time <= max(list_time, _QUICK_SWEEP)
@@ -38,9 +41,9 @@ def prefers_grid(cells: Cells, family: Family) -> bool:
     return grid
 
 
-def lay_out(cells: Cells, grid: bool) -> Observed:
+def lay_out(cells: Cells, grid: bool, whole: Totals | None = None) -> Observed:
     if grid:
-        return Grid(cells.as_array())
+        return Grid(cells.as_array(), whole)
     from rankfill.observations.listed import Listed
 
-    return Listed(cells.as_list())
+    return Listed(cells.as_list(), whole)

@@ -60,11 +60,11 @@ class Sorted:
 class Listed(Observed):
     short_mode = 48
 
-    def __init__(self, listed: CellList) -> None:
+    def __init__(self, listed: CellList, whole: Totals | None = None) -> None:
         coords, values, weights, shape = listed.coords, listed.values, listed.weights, listed.shape
         order = len(shape)
         if weights is not None:
-            weights = (weights / weights.max()).astype(np.float32)
+            weights = (weights / (weights.max() if whole is None else whole.weight / whole.count)).astype(np.float32)
         cells = Sorted(
             np.array([0, len(values)]),
             np.require(coords, np.int64 if coords.itemsize == 8 else np.int32, ["C", "W"]),
@@ -85,11 +85,16 @@ class Listed(Observed):
                 cells.values[span], None if weights is None else cells.weights[span], span.stop - span.start
             )
 
-        for_each(survey, spans(0, len(values), 1 << 16), totals.add)
-        super().__init__(shape, totals, [np.diff(self.sorted[mode].starts) for mode in range(order)])
+        if whole is None:
+            for_each(survey, spans(0, len(values), 1 << 16), totals.add)
+        super().__init__(shape, whole or totals, [np.diff(self.sorted[mode].starts) for mode in range(order)])
         self._shard_items = min(_SHARD_ITEMS, max(self.count * order // 2, _SHARD_ITEMS // 4))
-        for cells in self.sorted.values():
+        for cells in self.sorted.values() if whole is None else ():
             cells.weights[...] /= self.weight_scale
+
+    def __sizeof__(self) -> int:
+        """By this, Dask knows how full a worker is."""
+        return sum(array.nbytes for cells in self.sorted.values() for array in vars(cells).values())
 
     def _sums(self, mode: int, slices: slice, design: Design, block: Array, unit: float, gram: bool) -> Equations:
         """The sums for some slices, whose rows of parameters are `block`."""
@@ -147,7 +152,7 @@ class Listed(Observed):
             total[...] += sums[0]
             squares[...] += sums[1]
 
-        size, shards = len(cells.starts) - 1, 2 + min(self.count // max(16 * len(rows), 1 << 17), _GRAM_SHARDS)
+        size, shards = len(cells.starts) - 1, 2 + min(len(cells.values) // max(16 * len(rows), 1 << 17), _GRAM_SHARDS)
         for_each(shard_sums, spans(0, size, -(-size // shards)), add)
         return total[:, : vectors.shape[1]], squares
 

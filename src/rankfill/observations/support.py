@@ -1,6 +1,6 @@
 """Which cells the observed ones say anything about."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -49,6 +49,18 @@ class Support:
         groups = [np.where((counts > 0) | (mode in ordered), 0, -1) for mode, counts in enumerate(self.counts)]
         return replace(self, groups=groups, group_count=1) if ordered else self
 
+    def skeleton(self) -> Array:
+        """The coordinates of one cell for each slice in use. These few cells link the same groups."""
+        firsts = []
+        for groups, used in zip(self.groups, self.used, strict=True):
+            names, first = np.unique(groups[used], return_index=True)
+            firsts.append(used[first])
+        cells = []
+        for mode, used in enumerate(self.used):
+            cells.append(np.column_stack(firsts)[names.searchsorted(self.groups[mode][used])])
+            cells[-1][:, mode] = used
+        return np.concatenate(cells)
+
     def covers(self, where: Where) -> Array:
         if not isinstance(where, tuple):
             return self._covers(tuple(merged_coords(where, self.shape, len(self.groups)).T))
@@ -84,17 +96,23 @@ def shortfalls(family: Family, counts: Sequence[Array]) -> list[Array]:
 
 
 def find_support(cells: Cells, counts: Sequence[Array]) -> Support:
-    offsets = np.cumsum([0, *cells.shape])
+    pieces = cells.pattern().pieces(max(2 * sum(cells.shape), 4096))
+    return linked_by((piece.coords for piece in pieces), cells.shape, counts)
+
+
+def linked_by(pieces: Iterable[Array], shape: Shape, counts: Sequence[Array]) -> Support:
+    """The support, from as few of the pieces of coordinates as settle it."""
+    offsets = np.cumsum([0, *shape])
     roots = np.arange(offsets[-1])
-    for piece in cells.pieces(max(2 * len(roots), 4096)):
-        roots = _link(roots, piece.coords.T + offsets[:-1, None])
+    for coords in pieces:
+        roots = _link(roots, coords.T + offsets[:-1, None])
         # Once the slices of all modes but one are linked, those of the last one can only join them.
         found = [roots[offset + np.flatnonzero(count)] for offset, count in zip(offsets, counts, strict=False)]
         uniform = [part[0] for part in found if (part == part[0]).all()]
         if len(uniform) >= len(counts) - 1 and len(set(uniform)) == 1:
-            return Support(cells.shape, counts, [np.where(count > 0, 0, -1) for count in counts], 1)
+            return Support(shape, counts, [np.where(count > 0, 0, -1) for count in counts], 1)
     groups = np.where(np.concatenate(counts) > 0, roots, -1)
-    return Support(cells.shape, counts, np.split(groups, offsets[1:-1]), len(np.unique(groups[groups >= 0])))
+    return Support(shape, counts, np.split(groups, offsets[1:-1]), len(np.unique(groups[groups >= 0])))
 
 
 def _link(roots: Array, links: Array) -> Array:

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from rankfill.compute.arrays import Array, Box, Shape, mode_products, tiles
+from rankfill.compute.devices import at_least, beside, cast, dtype_of, empty, items_at, namespace, on_host
 from rankfill.compute.threads import parallel_map
 from rankfill.models.tucker import Tucker
 from rankfill.observations.base import Unfoldable
-from rankfill.observations.cells import TILE, CellList, Cells, GappyArray, cleaned
+from rankfill.observations.cells import CellList, Cells, GappyArray, cleaned
 from rankfill.observations.entries import cell_name
 from rankfill.observations.layout import lay_out
 from rankfill.observations.tiled import Tiled
@@ -21,20 +22,26 @@ _SMALL_GRID = 1 << 20  # which needs no compiler
 
 
 class Chances(Protocol):
-    def tile(self, box: Box) -> Array: ...
+    def tile(self, box: Box, like: Any = None) -> Array:
+        """A box of cells, on the device of `like`."""
 
     def at(self, coords: Array) -> Array: ...
+
+    def take(self, box: Box) -> "Chances": ...
 
 
 @dataclass(frozen=True, eq=False)
 class Tabled:
     array: Array
 
-    def tile(self, box: Box) -> Array:
-        return self.array[box]
+    def tile(self, box: Box, like: Any = None) -> Array:
+        return beside(self.array[box], like)
 
     def at(self, coords: Array) -> Array:
-        return self.array[tuple(coords.T)]
+        return items_at(self.array, tuple(coords.T))
+
+    def take(self, box: Box) -> "Tabled":
+        return Tabled(self.array[box])
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,17 +55,20 @@ class Logits:
     def constant(cls, offset: float, shape: Shape) -> "Logits":
         return cls(offset, Tucker(tuple(np.zeros((size, 1)) for size in shape), np.zeros((1,) * len(shape))))
 
-    def logit_tile(self, box: Box, dtype: DTypeLike) -> Array:
+    def logit_tile(self, box: Box, dtype: DTypeLike, like: Any = None) -> Array:
         part = self.tucker.take(box).astype(dtype)
-        tile = mode_products(part.core, part.blocks)
-        tile += self.offset
+        tile = mode_products(beside(part.core, like), part.blocks)
+        tile += float(self.offset)
         return tile
 
     def logit_at(self, coords: Array) -> Array:
         return self.offset + self.tucker.predict(coords)
 
-    def tile(self, box: Box) -> Array:
-        return sigmoid(self.logit_tile(box, np.float32))
+    def take(self, box: Box) -> "Logits":
+        return Logits(self.offset, self.tucker.take(box))
+
+    def tile(self, box: Box, like: Any = None) -> Array:
+        return sigmoid(self.logit_tile(box, np.float32, like))
 
     def at(self, coords: Array) -> Array:
         return sigmoid(self.logit_at(coords))
@@ -66,52 +76,69 @@ class Logits:
 
 def sigmoid(logits: Array) -> Array:
     """Never zero. It is several times quicker than SciPy's in float32."""
-    return 1 / (1 + np.exp(np.minimum(-logits, 80)))
+    return 1 / (1 + namespace(logits).exp(-at_least(logits, -80)))
 
 
 def bounded_weights(chances: Array, mean: float) -> Array:
-    return mean / np.maximum(chances, mean / WEIGHT_BOUND)
+    return mean / at_least(chances, mean / WEIGHT_BOUND)
 
 
-def weighted(cells: Cells, chances: Chances | Array) -> Cells:
-    """The cells, with their weights times bounded inverse propensities. An array has one for each listed cell."""
+def weighted(cells: Cells, chances: Chances | Array, mean: float | None = None) -> Cells:
+    """The cells, with their weights times bounded inverse propensities. An array has one for each listed cell.
+
+    `mean` is that of the observed cells' propensities, if these cells are only some of them.
+    """
     if isinstance(cells, CellList):
         own = _of_listed(cells, chances)
-        weights = bounded_weights(own, float(own.mean()))
+        weights = bounded_weights(own, mean or float(own.mean()))
         return replace(cells, weights=weights if cells.weights is None else weights * cells.weights)
     assert not isinstance(chances, np.ndarray)
-    weights, boxes = np.empty(cells.shape, np.float32 if cells.weights is None else float), tiles(cells.shape, TILE)
-
-    def gather(box: Box) -> float:
-        seen = cells.seen(box)
-        weights[box] = cleaned(_of_tile(cells, chances, box), seen, weights.dtype)
-        return float(weights[box].sum(dtype=float))
-
-    mean = sum(parallel_map(gather, boxes)) / cells.count
+    weights, total = _of_grid(cells, chances)
+    centre = mean or total / cells.count
 
     def invert(box: Box) -> None:
-        weights[box] = bounded_weights(weights[box], mean) * (1 if cells.weights is None else cells.weights[box])
+        weights[box] = bounded_weights(weights[box], centre) * (1 if cells.weights is None else cells.weights[box])
 
-    parallel_map(invert, boxes)
+    parallel_map(invert, tiles(cells.shape, cells.tile))
     return replace(cells, weights=weights)
+
+
+def total_chance(cells: Cells, chances: Chances | Array) -> float:
+    """The sum of the observed cells' propensities."""
+    if isinstance(cells, CellList):
+        return float(_of_listed(cells, chances).sum())
+    assert not isinstance(chances, np.ndarray)
+    return _of_grid(cells, chances)[1]
+
+
+def divided(cells: Cells, chances: Chances | Array) -> Cells:
+    """A copy with the values over their propensities."""
+    if isinstance(cells, CellList):
+        return replace(cells, values=cells.values / _of_listed(cells, chances))
+    assert not isinstance(chances, np.ndarray)
+    values = np.empty(cells.shape, np.float32 if cells.values.dtype == np.float32 else float)
+    with np.errstate(all="ignore"):  # a gap may hold anything
+        for box in tiles(cells.shape, cells.tile):
+            np.divide(cells.values[box], _of_tile(cells, chances, box), out=values[box], dtype=values.dtype)
+    return replace(cells, values=values)
 
 
 def reweighted(cells: Cells, chances: Chances | Array) -> Unfoldable:
     """The observed values over their propensities, with zeros for gaps."""
     if isinstance(cells, CellList):
-        values = cells.values / _of_listed(cells, chances)
-        return lay_out(replace(cells, values=values), grid=prod(cells.shape) <= _SMALL_GRID)
+        return lay_out(divided(cells, chances), grid=prod(cells.shape) <= _SMALL_GRID)
     assert not isinstance(chances, np.ndarray)
     # Any observed magnitude will do as the unit; it keeps squares from overflowing.
-    sizes = (float(np.abs(cells.read(box)[0]).max()) for box in tiles(cells.shape, TILE))
+    xp = namespace(cells.values)
+    sizes = (float(xp.max(xp.abs(cells.read(box)[0]))) for box in tiles(cells.shape, cells.tile))
     unit = next(filter(None, sizes), 1.0)
     unit = 1.0 if 1e-6 < unit < 1e6 else unit
 
     def read(box: Box, dtype: np.dtype[Any]) -> Array:
         own = _of_tile(cells, chances, box)
-        return cleaned(cells.values[box], cells.seen(box), dtype, own if unit == 1 else np.float64(unit) * own)
+        return cleaned(cells.values[box], cells.seen(box), dtype, own if unit == 1 else unit * cast(own, float))
 
-    return Tiled(cells.shape, read, unit)
+    return Tiled(cells.shape, read, unit, cells.tile)
 
 
 def dense_pair(cells: Cells, chances: Chances | Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
@@ -131,11 +158,22 @@ def _of_listed(cells: CellList, chances: Chances | Array) -> Array:
     return own
 
 
+def _of_grid(cells: GappyArray, chances: Chances) -> tuple[Array, float]:
+    """The propensities with zeros at the gaps, and their sum."""
+    xp, own = namespace(cells.values), empty(cells.shape, np.float32 if cells.weights is None else float, cells.values)
+
+    def gather(box: Box) -> float:
+        own[box] = cleaned(_of_tile(cells, chances, box), cells.seen(box), dtype_of(own))
+        return float(xp.sum(own[box], dtype=xp.float64))
+
+    return own, sum(parallel_map(gather, tiles(cells.shape, cells.tile)))
+
+
 def _of_tile(cells: GappyArray, chances: Chances, box: Box) -> Array:
-    own = chances.tile(box)
-    if not (own.min() > 0 and own.max() <= 1) and (bad := ~((own > 0) & (own <= 1)) & cells.seen(box)).any():
-        place = np.argwhere(bad)[0]
-        raise _out_of_range(own[tuple(place)], place + [span.start for span in box])
+    xp, own = namespace(cells.values), chances.tile(box, cells.values)
+    if not (xp.min(own) > 0 and xp.max(own) <= 1) and xp.any(bad := ~((own > 0) & (own <= 1)) & cells.seen(box)):
+        place = np.argwhere(on_host(bad))[0]
+        raise _out_of_range(on_host(own)[tuple(place)], place + [span.start for span in box])
     return own
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from rankfill.compute.arrays import Array, mode_product, unfold
 from rankfill.models.tucker import Tucker, TuckerFamily
 from rankfill.propensity.chances import Logits
-from rankfill.propensity.patterns import Loss, Pattern, tucker_gradient
+from rankfill.propensity.patterns import Loss, Patches, Pattern, tucker_gradient
 from rankfill.solvers.driver import Step, drive
 
 _ROUND = 15  # steps after which the scaling is renewed
@@ -29,7 +29,7 @@ _TOLERANCE = 0.02
 class Likelihood:
     level: Sequence[int] = ()  # modes whose slices all share one row of parameters
 
-    def __init__(self, pattern: Pattern) -> None:
+    def __init__(self, pattern: Pattern | Patches) -> None:
         self.pattern, self.counts = pattern, pattern.counts()
         self.seen, self.cells = (float(total.sum()) for total in self.counts[0])
         self.rate = (self.seen + 0.5) / (self.cells + 1)
@@ -38,7 +38,7 @@ class Likelihood:
         self.slice_rates = [self._slice_rates(*count) for count in self.counts]
         self.loads = [rates * (1 - rates) / (self.rate * (1 - self.rate)) for rates in self.slice_rates]
 
-    def on(self, pattern: Pattern, level: Sequence[int]) -> "Likelihood":
+    def on(self, pattern: Pattern | Patches, level: Sequence[int]) -> "Likelihood":
         """The same objective on slightly more cells, which it does not count again, with some modes held level."""
         other = copy(self)
         other.pattern, other.level = pattern, level

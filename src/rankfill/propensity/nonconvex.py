@@ -12,7 +12,7 @@ from rankfill.models.tucker import Tucker, TuckerFamily
 from rankfill.propensity.chances import Logits
 from rankfill.propensity.diagnostics import LEVEL, Diagnosis, diagnose, uniformity_test
 from rankfill.propensity.likelihood import Likelihood
-from rankfill.propensity.patterns import Mask, Pattern, Sample, logistic
+from rankfill.propensity.patterns import Mask, Patches, Pattern, Sample, logistic
 from rankfill.solvers.driver import Stop
 from rankfill.solvers.spectral import rough_spectra
 
@@ -31,11 +31,12 @@ class Estimate(NamedTuple):
 
 
 def estimate_nonconvex(
-    pattern: Pattern, rank: Sequence[int] | None, max_rank: int, rng: np.random.Generator
+    pattern: Pattern, rank: Sequence[int] | None, max_rank: int, rng: np.random.Generator, larger: Patches | None = None
 ) -> Estimate:
+    """The model is chosen on `pattern`, and last fitted to it or to a `larger` one."""
     rest, held = pattern.split(rng)
     likelihood = Likelihood(rest)
-    trial = likelihood.minimise(_start(likelihood, rank, max_rank, rng)).model
+    trial = likelihood.minimise(_start(likelihood, rest, rank, max_rank, rng)).model
     p_value = uniformity_test(trial.logit_at(held.coords), held)  # before these cells have any say in the model
     constant = Logits.constant(_logit(likelihood.rate), pattern.shape)
     level: list[int] = []
@@ -49,19 +50,25 @@ def estimate_nonconvex(
         return Estimate(
             logits, (0,) * len(pattern.shape), diagnose(constant.logit_at(held.coords), held, p_value), True
         )
-    final = likelihood.on(pattern, level).minimise(trial)
-    logits = replace(final.model, offset=final.model.offset + pattern.shift)
+    if larger is None:
+        final = likelihood.on(pattern, level).minimise(trial)
+        logits = replace(final.model, offset=final.model.offset + pattern.shift)
+    else:
+        final = Likelihood(larger).on(larger, level).minimise(replace(trial, offset=trial.offset + pattern.shift))
+        logits = final.model
     diagnosis = diagnose(trial.logit_at(held.coords), held, p_value)
     return Estimate(logits, logits.tucker.core.shape, diagnosis, final.stop != Stop.LIMIT)
 
 
-def _start(likelihood: Likelihood, rank: Sequence[int] | None, max_rank: int, rng: np.random.Generator) -> Logits:
+def _start(
+    likelihood: Likelihood, pattern: Pattern, rank: Sequence[int] | None, max_rank: int, rng: np.random.Generator
+) -> Logits:
     """An effect for each slice, and a Newton step along the leading singular vectors of what those leave."""
-    shape, offset = likelihood.pattern.shape, _logit(likelihood.rate)
+    shape, offset = pattern.shape, _logit(likelihood.rate)
     core = np.zeros((2,) * len(shape))
     core[tuple(np.eye(len(shape), dtype=int))] = 1
     effects = [np.column_stack([np.ones(len(rates)), _logit(rates) - offset]) for rates in likelihood.slice_rates]
-    residuals = likelihood.pattern.residuals(Logits(offset, Tucker(tuple(effects), core)))
+    residuals = pattern.residuals(Logits(offset, Tucker(tuple(effects), core)))
     most = {mode: min(size, max_rank if rank is None else rank[mode]) for mode, size in enumerate(shape)}
     spectra = rough_spectra(residuals, most, 1.0, _SINGLE, rng)
     if rank is None:

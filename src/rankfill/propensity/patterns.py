@@ -3,7 +3,7 @@
 A cell's sign is 1 if it is observed, -1 if it is a gap, and 0 if it is held out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import log, prod
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -11,6 +11,20 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from rankfill.compute.arrays import Array, Box, Shape, margins, mode_product, tiles, unfold
+from rankfill.compute.devices import (
+    at_least,
+    beside,
+    cast,
+    dtype_of,
+    empty,
+    in_place,
+    items_at,
+    namespace,
+    on_device,
+    on_host,
+    operand,
+    tile_factor,
+)
 from rankfill.compute.threads import for_each, parallel_map, spans
 from rankfill.models.base import following, index_type
 from rankfill.observations.base import Unfoldable
@@ -34,14 +48,12 @@ class Loss(NamedTuple):
 
 def logistic(logits: Array, signs: Array) -> tuple[float, Array]:
     """The loss, in which a held-out cell counts log 2, and its derivative in each cell."""
-    signs = signs.astype(logits.dtype)
-    odds = np.multiply(logits, signs)
-    np.maximum(odds, -80, out=odds)
-    np.exp(np.negative(odds, out=odds), out=odds)
+    signs = cast(signs, dtype_of(logits))
+    odds = in_place("exp", in_place("negative", at_least(logits * signs, -80, overwrite=True)))
     total = odds + 1
     odds /= total
     odds *= signs
-    return float(np.log(total, out=total).sum()), np.negative(odds, out=odds)
+    return float(namespace(total).sum(in_place("log", total))), in_place("negative", odds)
 
 
 def tucker_gradient(slopes: Array, bases: Sequence[Array], core: Array) -> list[Array]:
@@ -55,8 +67,8 @@ def tucker_gradient(slopes: Array, bases: Sequence[Array], core: Array) -> list[
         part = firsts[first]
         for n in others:
             part = mode_product(part, bases[n].T, n)
-        gradient.append(unfold(part, mode) @ unfold(core, mode).T)
-    return [*gradient, mode_product(part, bases[-1].T, core.ndim - 1)]
+        gradient.append(on_host(unfold(part, mode) @ operand(unfold(core, mode).T, part)))
+    return [*gradient, on_host(mode_product(part, bases[-1].T, core.ndim - 1))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,28 +138,33 @@ class Mask:
 
     @classmethod
     def of(cls, cells: Cells) -> Self:
-        signs = np.full(cells.shape, -1, np.int8)
         if isinstance(cells, CellList):
+            signs = np.full(cells.shape, -1, np.int8)
             signs[tuple(cells.coords.T)] = 1
-        else:
-            parallel_map(
-                lambda box: signs[box].__iadd__(2 * cells.seen(box).view(np.int8)), tiles(cells.shape, 4 * TILE)
-            )
+            return cls(signs)
+        signs = empty(cells.shape, np.int8, cells.values)
+
+        def fill(box: Box) -> None:
+            signs[box] = 2 * cast(cells.seen(box), np.int8) - 1
+
+        parallel_map(fill, tiles(cells.shape, 4 * cells.tile))
         return cls(signs)
 
     @property
     def shape(self) -> Shape:
-        return self.signs.shape
+        return tuple(self.signs.shape)
+
+    @property
+    def _tile(self) -> int:
+        return TILE * tile_factor(self.signs)
 
     def split(self, rng: np.random.Generator) -> tuple[Self, Sample]:
-        places = np.sort(
-            rng.choice(self.signs.size, min(int(_HELD_SHARE * self.signs.size), _MOST_HELD), replace=False)
-        )
-        rest = self.signs.copy()
-        rest.flat[places] = 0
-        return type(self)(rest), Sample(
-            np.column_stack(np.unravel_index(places, self.shape)), self.signs.flat[places], self.shape
-        )
+        size, kept = prod(self.shape), np.ones(self.shape, np.int8)
+        places = np.sort(rng.choice(size, min(int(_HELD_SHARE * size), _MOST_HELD), replace=False))
+        kept[at := np.unravel_index(places, self.shape)] = 0
+        rest = beside(kept, self.signs)
+        rest *= self.signs
+        return type(self)(rest), Sample(np.column_stack(at), items_at(self.signs, at), self.shape)
 
     def counts(self) -> list[tuple[Array, Array]]:
         totals = [np.zeros((2, size)) for size in self.shape]
@@ -157,33 +174,60 @@ class Mask:
                 total[:, span] += sums
 
         signs = self.signs
-        for_each(lambda box: (box, margins(signs[box] > 0), margins(signs[box] != 0)), tiles(self.shape, TILE), add)
+        boxes = tiles(self.shape, self._tile)
+        for_each(lambda box: (box, margins(signs[box] > 0), margins(signs[box] != 0)), boxes, add)
         return [(seen, cells) for seen, cells in totals]
 
     def residuals(self, logits: Logits) -> Unfoldable:
         def read(box: Box, dtype: np.dtype[Any]) -> Array:
-            signs = self.signs[box].astype(dtype)
-            return signs * sigmoid(-signs * logits.logit_tile(box, dtype))
+            signs = cast(self.signs[box], dtype)
+            return signs * sigmoid(-signs * logits.logit_tile(box, dtype, signs))
 
-        return Tiled(self.shape, read)
+        return Tiled(self.shape, read, tile=self._tile)
 
     def loss(self, logits: Logits) -> Loss:
-        dtype = np.float32 if self.signs.size > TILE else np.float64
-        gradient = [np.zeros(array.shape) for array in (*logits.tucker.parameters, np.zeros(1))]
-        values: list[float] = []
+        dtype = np.float32 if prod(self.shape) > TILE else np.float64
 
-        def tile_sums(box: Box) -> tuple[Box, float, list[Array]]:
+        def tile_sums(box: Box) -> tuple[Box, Loss]:
             part = logits.tucker.take(box).astype(dtype)
-            value, slopes = logistic(logits.logit_tile(box, dtype), self.signs[box])
-            return box, value, [*tucker_gradient(slopes, part.blocks, part.core), slopes.sum()]
+            value, slopes = logistic(logits.logit_tile(box, dtype, self.signs), self.signs[box])
+            return box, Loss(
+                value, [*tucker_gradient(slopes, part.blocks, part.core), on_host(namespace(slopes).sum(slopes))]
+            )
 
-        def add(found: tuple[Box, float, list[Array]]) -> None:
-            values.append(found[1])
-            for total, span, part in zip(gradient, (*found[0], slice(None), slice(None)), found[2], strict=True):
-                total[span] += part
+        return _summed_loss(logits, tile_sums, tiles(self.shape, 2 * self._tile))
 
-        for_each(tile_sums, tiles(self.shape, 2 * TILE), add)
-        return Loss(sum(values), gradient)
+
+@dataclass(frozen=True, eq=False)
+class Patches:
+    """Some boxes of a grid, which may skip slices. They can refine a model, but not start one."""
+
+    masks: Sequence[tuple[Box, Mask]]
+    shape: Shape
+    shift = 0.0
+
+    def counts(self) -> list[tuple[Array, Array]]:
+        totals = [np.zeros((2, size)) for size in self.shape]
+        for box, mask in self.masks:
+            for total, span, sums in zip(totals, box, mask.counts(), strict=True):
+                total[:, span] += sums
+        return [(seen, cells) for seen, cells in totals]
+
+    def loss(self, logits: Logits) -> Loss:
+        return _summed_loss(logits, lambda patch: (patch[0], patch[1].loss(logits.take(patch[0]))), self.masks)
+
+
+def _summed_loss(logits: Logits, work: Callable[[Any], tuple[Box, Loss]], items: Sequence[Any]) -> Loss:
+    gradient = [np.zeros(array.shape) for array in (*logits.tucker.parameters, np.zeros(1))]
+    values: list[float] = []
+
+    def add(found: tuple[Box, Loss]) -> None:
+        values.append(found[1].value)
+        for total, span, part in zip(gradient, (*found[0], slice(None), slice(None)), found[1].gradient, strict=True):
+            total[span] += part
+
+    for_each(work, items, add)
+    return Loss(sum(values), gradient)
 
 
 Pattern: TypeAlias = Mask | Sample
@@ -192,7 +236,7 @@ Pattern: TypeAlias = Mask | Sample
 def pattern_of(cells: Cells, rng: np.random.Generator) -> Pattern:
     """The whole grid or, where that is much larger, the observed cells and a sample of the gaps."""
     size, draws = prod(cells.shape), max(_GAPS_PER_CELL * cells.count, _FEWEST_GAPS)
-    if size <= _GRID_CELLS_PER_SAMPLE * (cells.count + draws):
+    if on_device(cells.values) or size <= _GRID_CELLS_PER_SAMPLE * (cells.count + draws):
         return Mask.of(cells)
     seen = cells.as_list().coords.astype(np.int32)
     coords = np.concatenate([seen, rng.integers(cells.shape, size=(draws, len(cells.shape)), dtype=np.int32)])

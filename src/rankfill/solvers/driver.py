@@ -36,15 +36,17 @@ class Step(Generic[Iterate]):
 State: TypeAlias = Step[Model]
 
 
-def drive(start: Step[Iterate], steps: Iterator[Step[Iterate]], max_sweeps: int, tolerance: float) -> Step[Iterate]:
+def drive(
+    start: Step[Iterate], steps: Iterator[Step[Iterate]], max_sweeps: int, tolerance: float, exact: float = EXACT
+) -> Step[Iterate]:
     """The last finite state, with the number of sweeps made and the reason for making no more."""
     state = start
     for sweep, step in zip(range(1, max_sweeps + 1), steps, strict=False):
         if not isfinite(step.error):
             return replace(state, sweeps=sweep, stop=Stop.DIVERGED)
         state = step
-        if state.error <= EXACT or state.remaining <= tolerance:
-            return replace(state, sweeps=sweep, stop=Stop.EXACT if state.error <= EXACT else Stop.CONVERGED)
+        if state.error <= exact or state.remaining <= tolerance:
+            return replace(state, sweeps=sweep, stop=Stop.EXACT if state.error <= exact else Stop.CONVERGED)
         done = max(
             log(state.error) / log(EXACT), 1 - log(state.remaining / max(tolerance, EXACT)) / 16, sweep / max_sweeps
         )

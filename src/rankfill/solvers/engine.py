@@ -3,15 +3,17 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rankfill.compute.arrays import Array, Shape
+from rankfill.compute.arrays import Array, Box, Shape
+from rankfill.compute.devices import namespace
 from rankfill.compute.memory import require_memory
 from rankfill.models import Family, Model
 from rankfill.observations.base import Observed
-from rankfill.observations.cells import CellList, Cells, merged_coords
+from rankfill.observations.cells import CellList, Cells, extent, merged_coords
 from rankfill.observations.layout import lay_out, prefers_grid
 from rankfill.observations.support import Support, find_support, slice_counts
 from rankfill.solvers.alternating import Problem
@@ -38,6 +40,12 @@ class Scaled:
 
     def dense(self, dtype: DTypeLike) -> Array:
         return self.model.dense(self.scale, dtype).reshape(self.shape)
+
+    def tile(self, box: Box, dtype: DTypeLike, like: Any = None) -> Array:
+        """A box of cells, on the device of `like`."""
+        lead = len(self.shape) - len(self.model.shape) + 1
+        rows = np.ravel_multi_index(tuple(np.ogrid[box[:lead]]), self.shape[:lead]).ravel()
+        return namespace(like).reshape(self.model.take((rows, *box[lead:])).dense(self.scale, dtype, like), extent(box))
 
 
 @dataclass(frozen=True, eq=False)

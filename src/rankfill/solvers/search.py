@@ -8,7 +8,7 @@ import numpy as np
 
 from rankfill.models import Model
 from rankfill.solvers.alternating import Problem, sweeps
-from rankfill.solvers.driver import State, Stop, drive
+from rankfill.solvers.driver import EXACT, State, Stop, drive
 from rankfill.solvers.spectral import spectral_start
 
 TOLERANCE = 0.1
@@ -27,6 +27,7 @@ class Effort:
     max_sweeps: int = MAX_SWEEPS  # over all starts
     tolerance: float = TOLERANCE
     restarts: bool = True
+    exact: float = EXACT  # the relative squared error that counts as none
 
 
 class Solution(NamedTuple):
@@ -44,7 +45,7 @@ def solve(problem: Problem, effort: Effort, rng: np.random.Generator, start: Sta
 
     def descend(problem: Problem, state: State, limit: int, tolerance: float) -> State:
         nonlocal left
-        state = drive(state, sweeps(problem, state), min(limit, left), tolerance)
+        state = drive(state, sweeps(problem, state), min(limit, left), tolerance, effort.exact)
         left -= state.sweeps
         return state
 
