@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import rankfill
+import rankfill.api.report
 from rankfill.containers import Opened
 from rankfill.observations.cells import GappyArray
 from rankfill.report.markup import percent
@@ -144,6 +145,11 @@ def test_a_huge_shape_makes_a_small_page():
 def test_a_rank_is_called_proved_only_if_it_is(noise, badge):
     page = Page(rankfill.complete(planted((20, 15), noise=noise), effort="quick").report())
     assert re.findall('class="badge[^>]*>(.*?)<', page.source) == [badge]
+
+
+def test_a_search_that_breaks_down_costs_only_the_rank(monkeypatch):
+    monkeypatch.setattr(rankfill.api.report, "determine_rank", lambda *_, **__: np.linalg.cholesky([[-1]]))
+    assert "No rank was determined" in rankfill.complete(planted((6, 5), missing=0)).report()
 
 
 def test_shares_are_not_rounded_to_none_or_all():

@@ -42,7 +42,8 @@ def bars(rows: Sequence[tuple[str, float, str]], marked: str | None = None) -> H
             style=f"background:none;font-weight:{weight}",
         )
 
-    return tag("table", (row(*each) for each in rows), style="width:100%;max-width:680px;border-collapse:collapse")
+    look = "width:100%;max-width:680px;border-collapse:collapse;color:inherit;font:inherit"
+    return tag("table", (row(*each) for each in rows), style=look)
 
 
 def percent(share: float) -> str:
