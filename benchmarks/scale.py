@@ -49,7 +49,9 @@ def random_bytes(place, shape):
 
 
 def with_gaps(values, seen):
-    values *= np.array([np.nan, 1], np.float32).take(seen.view(np.uint8))
+    with np.errstate(invalid="ignore"):  # 0 / 0 is far quicker than np.where
+        values *= seen
+        values /= seen
     return values
 
 
@@ -136,20 +138,18 @@ def workers(shrink):
 def video_row(shrink):
     warm_up()
     shape, rank = tuple(size // shrink for size in (2200, 1080, 1920)), 50
-    truth, brightness = Planted(shape, rank, 0.95), Planted(shape, rank, 0.95)
-    brightness.factors = [factor[:, :2].copy() for factor in brightness.factors]
+    truth, brightness = Planted(shape, rank, 0.95), Planted(shape, 2)
+    for factor in truth.factors[1:]:
+        factor[:, :2] += 1  # so that whole frames are bright or dark
+    brightness.factors = [factor[:, :2].copy() for factor in truth.factors]
     data = generated(partial(video_chunk, truth, brightness), shape, (200, 108, 120))
-    propensity, first = timed(lambda: rankfill.estimate_propensity(data))
-    result, second = timed(lambda: rankfill.tenips(data, rank, propensity=propensity))
-    cells = np.random.default_rng(1).integers(shape, size=(20_000, 3))
-    chances = 1 / (1 + np.exp(-brightness.at(cells)))
-    off = np.linalg.norm(propensity.predict(cells) - chances) / np.linalg.norm(chances)
-    figures = f"{first:.0f} s | {second:.0f} s | {_high_water() / 1e9:.2f} GB | {off:.2g} | {truth.error(result):.2g}"
+    result, seconds = timed(lambda: rankfill.tenips(data, rank))
+    figures = f"{seconds:.0f} s | {_high_water() / 1e9:.2f} GB | {truth.error(result):.2g}"
     return f"| {described(truth, data)} | {figures} |"
 
 
 def video(shrink):
-    print("| video | propensities | TenIPS | peak memory | propensities' error | error |\n|---|---|---|---|---|---|")
+    print("| video | TenIPS with estimated propensities | peak memory | error |\n|---|---|---|---|")
     print(in_new_process(video_row, shrink))
 
 

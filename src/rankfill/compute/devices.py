@@ -20,7 +20,10 @@ def on_device(array: Any) -> bool:
         return False
     kinds = (("torch", "Tensor"), ("cupy", "ndarray"))
     known = any(isinstance(array, getattr(sys.modules.get(module), name, ())) for module, name in kinds)
-    return known or (hasattr(array, "__array_namespace__") and hasattr(array, "__dlpack__"))
+    # JAX's arrays, which have `at`, cannot be written in place. They are read as NumPy arrays.
+    return known or (
+        hasattr(array, "__array_namespace__") and hasattr(array, "__dlpack__") and not hasattr(array, "at")
+    )
 
 
 def namespace(array: Any) -> Any:
