@@ -22,7 +22,7 @@ NOISE, RANK = 0.1, 5
 
 
 class Planted:
-    """A CP array with a mean square of 1."""
+    """A CP array with a mean square of about 1."""
 
     def __init__(self, shape, rank=RANK, decay=1.0):
         rng, strengths = np.random.default_rng(0), decay ** np.arange(rank)
@@ -139,8 +139,8 @@ def video_row(shrink):
     warm_up()
     shape, rank = tuple(size // shrink for size in (2200, 1080, 1920)), 50
     truth, brightness = Planted(shape, rank, 0.95), Planted(shape, 2)
-    for factor in truth.factors[1:]:
-        factor[:, :2] += 1  # so that whole frames are bright or dark
+    for factor, low in zip(truth.factors, (-1, 0.5, 0.5), strict=True):  # log-odds within 2, as in the paper
+        factor[:, :2] = np.random.default_rng(len(factor)).uniform(low, 1, (len(factor), 2))
     brightness.factors = [factor[:, :2].copy() for factor in truth.factors]
     data = generated(partial(video_chunk, truth, brightness), shape, (200, 108, 120))
     result, seconds = timed(lambda: rankfill.tenips(data, rank))

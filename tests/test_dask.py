@@ -13,7 +13,7 @@ from lazily import counted, everything_is_large, rows, uneven  # noqa: F401
 from planted import CASES, Case, entries, hide, relative
 
 import rankfill
-from rankfill.api.lazy import complete_lazily, is_lazy
+from rankfill.api.lazy import is_lazy
 from rankfill.containers import lazy
 from rankfill.models import FAMILIES
 from rankfill.observations import fibres, shards
@@ -140,7 +140,7 @@ def test_complete_keeps_observed_cells_and_is_lazy(form):
     truth = np.maximum(Case("cp", (50, 51, 52), 1).truth() + 0.2, 0)
     data = hide(truth, noise=0.05).clip(0).astype("f4")
     data[3] = np.nan
-    result = complete_lazily(form(data), model="cp", rank=3)
+    result = rankfill.complete(form(data), model="cp", rank=3)
     assert isinstance(result.filled, da.Array)
     filled, (lower, upper), seen = result.filled.compute(), da.compute(*result.interval(0.8)), ~np.isnan(data)
     assert filled.dtype == np.float32
@@ -162,7 +162,7 @@ def test_complete_keeps_observed_cells_and_is_lazy(form):
 def test_complete_finds_on_all_cells_the_rank_that_a_sample_hides(monkeypatch):
     monkeypatch.setattr(shards, "SAMPLE", 1200)
     truth = Case("matrix", (300, 200), 4).truth()
-    result = complete_lazily(da.from_array(hide(truth, noise=0.1), (150, 200)), bounds=(-3, None))
+    result = rankfill.complete(da.from_array(hide(truth, noise=0.1), (150, 200)), bounds=(-3, None))
     assert 4 <= result.rank <= 8
     assert relative(result.filled.compute(), truth) < 0.15
 
@@ -172,7 +172,7 @@ def test_gaps_between_unlinked_blocks_stay_empty(form, monkeypatch):
     monkeypatch.setattr(shards, "SAMPLE", 200)
     data = np.outer(np.arange(1.0, 41), np.arange(1.0, 31))
     data[:15, 10:] = data[15:, :10] = np.nan
-    result = complete_lazily(form(data), rank=1)
+    result = rankfill.complete(form(data), rank=1)
     np.testing.assert_array_equal(result.filled.compute(), data)
     assert "2 blocks" in repr(result)
 
@@ -181,20 +181,27 @@ def test_gaps_between_unlinked_blocks_stay_empty(form, monkeypatch):
 def test_a_data_array_comes_back_lazy_with_its_labels(small, monkeypatch):
     monkeypatch.setattr(lazy, "SMALL", 10**6 * small)
     data = xr.DataArray(DATA, {"a": np.arange(24)[::-1] * 2}, list("abc"), name="t", attrs={"units": "K"}).chunk(a=9)
-    result = complete_lazily(data, rank=2)
+    result = rankfill.complete(data, rank=2)
     assert isinstance(result, rankfill.Completion) == small
     assert result.filled.chunks == result.interval()[0].chunks == data.chunks
     xr.testing.assert_identical(result.filled.where(data.notnull()).assign_attrs(result.filled.attrs), data)
     assert relative(result.filled.values, TRUTH) < 0.1
 
 
+def test_data_with_no_gaps_comes_back_as_it_is():
+    result = rankfill.complete(da.from_array(TRUTH, 11))
+    for array in (result.filled, *result.interval()):
+        np.testing.assert_array_equal(array.compute(), TRUTH)
+    assert "no gaps" in repr(result)
+
+
 def test_small_data_is_loaded(monkeypatch):
     monkeypatch.setattr(lazy, "SMALL", 10**6)
     expected = rankfill.complete(DATA, rank=2).filled
-    np.testing.assert_array_equal(complete_lazily(FORMS["boxes"](DATA), rank=2).filled.compute(), expected)
+    np.testing.assert_array_equal(rankfill.complete(FORMS["boxes"](DATA), rank=2).filled.compute(), expected)
     np.testing.assert_array_equal(CASE.fit(rows(DATA, 2)).to_dense(), CASE.fit(entries(DATA)).to_dense())
     table = pd.DataFrame({"shop": list("aabbc"), "item": list("xyxyx"), "sold": [1.0, 2, 2, 4, 3]})
-    filled = complete_lazily(dd.from_pandas(table, 2), index=["shop", "item"], value="sold", rank=1).filled
+    filled = rankfill.complete(dd.from_pandas(table, 2), index=["shop", "item"], value="sold", rank=1).filled
     assert isinstance(filled, dd.DataFrame)
     assert filled["sold"].max().compute() == pytest.approx(6)
 
@@ -206,6 +213,7 @@ def test_bad_input_is_refused():
     for given, options, words in [
         (FORMS["slabs"](data), {}, r"starts at \(7, 0, 0\).*infinite at the cell \(1, 1, 2\)"),
         (FORMS["slabs"](data * np.nan), {}, "Nothing is observed"),
+        (da.from_array(DATA[:3, :3, :3]), {}, "Pass them as rankfill.Entries"),
         (FORMS["slabs"](DATA), {"weights": np.ones(3)}, "must broadcast"),
         (FORMS["slabs"](DATA), {"model": "gaussian"}, "needs the data in memory"),
         (FORMS["slabs"](DATA), {"ordered": 0}, "needs the data in memory"),
@@ -216,7 +224,7 @@ def test_bad_input_is_refused():
         (dd.from_pandas(frame.assign(i="a"), 1), {}, "integer coordinates"),
     ]:
         with pytest.raises(ValueError, match=words):
-            complete_lazily(given, **options)
+            rankfill.complete(given, **options)
 
 
 def test_dask_is_imported_only_for_lazy_data(tmp_path):

@@ -89,7 +89,7 @@ def test_an_interrupted_run_leaves_the_earlier_output(suffix, tmp_path, monkeypa
 
     run_and_fail()
     assert not any(chunks)  # so not even a kill could have left a part under the output's name
-    assert not target.exists()
+    assert list(tmp_path.iterdir()) == [source]
     complete_streaming(source, target, None, **PINNED)
     run_and_fail()
     assert relative(read(target, False), TRUTH) < 1e-5

@@ -91,7 +91,8 @@ class LazyCompletion:
             squares = ((np.asarray(guess, float) - held.values) / fitted.scale) ** 2
             self.errors[name] = fitted.scale * float(np.average(np.nan_to_num(squares), weights=held.weights)) ** 0.5
         self.expected_error = self.errors[self.model]
-        self.unfilled, self.empty_slices = prod(self.shape) - fitted.support.size, fitted.support.empty
+        stranded = int(np.count_nonzero(~fitted.support.covers(held.coords)))  # observed, though outside the fit
+        self.unfilled, self.empty_slices = prod(self.shape) - fitted.support.size - stranded, fitted.support.empty
         warn_of_doubts(fitted, stacklevel=6)
         if any(ladder.is_at_limit(fitted.family) for ladder in ladders):
             message = f"The chosen rank {self.rank} is at the limit of the search. A higher max_rank may fill better."

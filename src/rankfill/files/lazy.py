@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -47,8 +48,7 @@ def complete_streaming(source: Path, target: Path, scheduler: str | None = None,
         raise ValueError(f"The output {target} is the input, or inside it. Name another file.")
     with ExitStack() as stack:
         path = stack.enter_context(replacing_path(target, source))
-        if scheduler is not None:
-            stack.enter_context(_connected(scheduler))
+        stack.enter_context(_own_threads() if scheduler is None else _connected(scheduler))
         data, rest = stack.enter_context(_opened(source, options))
         result = complete_lazily(data, **options)
         filled = result.filled
@@ -61,6 +61,14 @@ def complete_streaming(source: Path, target: Path, scheduler: str | None = None,
             dataset = xr.DataArray(filled).to_dataset(name="values") if rest is None else rest({filled.name: filled})
             _write_dataset(dataset, path, source)
     return result
+
+
+@contextmanager
+def _own_threads() -> Iterator[None]:
+    """After an error, Dask's usual threads would go on writing while the output is being removed."""
+    config = needed("dask").config
+    with ThreadPoolExecutor(config.get("num_workers", needed("dask.system").CPU_COUNT)) as pool, config.set(pool=pool):
+        yield
 
 
 def _connected(address: str) -> Any:

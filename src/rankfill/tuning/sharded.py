@@ -68,7 +68,9 @@ def choose_on_shards(
 
 def _held_out(shards: Shards) -> CellList:
     """At most one cell in a hundred, since the fit goes without them; and if possible none that a slice needs."""
-    held = shards.sample(max(int(min(fold_size(shards.count), shards.count / 100)), 1))
+    if shards.count < 100:
+        raise ValueError(f"The data has only {shards.count} observed cells. Pass them as rankfill.Entries.")
+    held = shards.sample(int(min(fold_size(shards.count), shards.count / 100)))
     spare = np.all([counts[at] > 2 for counts, at in zip(shards.slice_counts, held.coords.T, strict=True)], axis=0)
     return held.select(spare) if spare.any() else held
 
