@@ -1,5 +1,7 @@
 """The default on data that is not simply of low rank: its scale, order, intervals, draws and new slices."""
 
+import pickle
+
 import numpy as np
 import pytest
 from planted import CASES, Case, entries, hide
@@ -141,6 +143,18 @@ def test_a_missing_day_is_filled_only_where_the_axis_is_ordered():
     assert np.abs(rankfill.complete(data).filled[50] - full[50]).mean() < 0.2 * full.std()
     for result in (rankfill.complete(data, ordered=()), rankfill.complete(np.random.default_rng(0).permutation(data))):
         assert result.unfilled == 8 == np.isnan(result.filled).sum()
+
+
+@pytest.mark.parametrize("series", [12, 400])
+@pytest.mark.parametrize("year", [20, 39])
+def test_a_year_that_all_series_lack_follows_their_common_trend(series, year):
+    rng = np.random.default_rng(0)
+    full = np.cumsum(1 + rng.normal(size=(series, 40)), axis=1) + 20 * rng.normal(size=(series, 1))
+    data = hide(full, 0.1)
+    data[:, year] = np.nan
+    result = rankfill.complete(data)
+    assert np.sqrt(np.mean((result.filled - full)[:, year] ** 2)) < 3
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(result)).filled, result.filled)
 
 
 def test_order_is_rarely_seen_where_there_is_none():

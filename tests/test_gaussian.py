@@ -70,7 +70,7 @@ def test_learning_raises_the_likelihood_to_near_the_true_model():
 
     first = model = Kronecker.initial(array.shape, ())
     for _ in range(30):
-        model = model.learned(array, 1)
+        model = model.learned(array, 1, [[]] * 3)
     truth = multivariate_normal(cov=covariance).logpdf(array.ravel())
     assert likelihood(model) - likelihood(first) > 0.8 * (truth - likelihood(first)) > 0
 

@@ -171,8 +171,6 @@ def _checked_bounds(bounds: Any, opened: Opened) -> tuple[Array | None, Array | 
     if not isinstance(bounds, Sequence | np.ndarray) or len(bounds) != 2:
         raise ValueError(f"bounds must be a pair (lower, upper), with None for no limit; got {bounds!r}.")
     lower, upper = (None if bound is None else broadcasting("bounds", bound, opened) for bound in bounds)
-    if any(bound is not None and np.isnan(bound).any() for bound in (lower, upper)):
-        raise ValueError("bounds cannot hold NaN. Write -numpy.inf or numpy.inf for no limit.")
     if lower is not None and upper is not None and np.any(lower > upper):
         raise ValueError(f"bounds must have the lower limit first; got {bounds!r}.")
     return lower, upper

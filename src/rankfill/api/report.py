@@ -14,7 +14,7 @@ from rankfill.api.certify import Certificate, certify
 from rankfill.api.determine import RankFinding, determine_rank
 from rankfill.api.fit import Fit
 from rankfill.api.notices import UnderdeterminedWarning
-from rankfill.api.summary import _choices, _doubts, cause_sentence
+from rankfill.api.summary import choices, doubts, cause_sentence
 from rankfill.compute.arrays import Array
 from rankfill.compute.threads import all_cores
 from rankfill.containers import Opened
@@ -81,8 +81,8 @@ def _account(result: "Completion") -> Account:
     return Account(
         f"Filled {gaps - result.unfilled:,} of {gaps:,} gap{'s' * (gaps > 1)}",
         size,
-        list(_choices(result, result._labels)),
-        list(_doubts(result, result._labels)),
+        list(choices(result, result._labels)),
+        list(doubts(result, result._labels)),
         (_title(result.model), result.blend[result.model]),
         errors,
         is_relative,

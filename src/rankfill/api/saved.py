@@ -1,25 +1,19 @@
 """`Completion.save` and `rankfill.load`."""
 
 import warnings
-from dataclasses import replace
-from math import prod
 from os import PathLike
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
-
 from rankfill.api.completion import Completion
 from rankfill.completion.beliefs import Ensemble
-from rankfill.completion.filling import Filling
 from rankfill.completion.outcome import Outcome
-from rankfill.completion.setting import Wishes
 from rankfill.compute.threads import all_cores
 from rankfill.containers import Opened, describe, rebuild
 from rankfill.files.output import replacing
 from rankfill.files.saved_archive import UnknownFormatError, read_archive, write_archive
 from rankfill.files.saved_records import Encoder, decoded
-from rankfill.observations.cells import CellList, GappyArray
+from rankfill.observations.cells import CellList
 from rankfill.observations.entries import checked_coords, checked_shape
 
 
@@ -82,7 +76,7 @@ def read(file: BinaryIO) -> Completion:
     opened = Opened(cells, rebuild(document["container"], arrays), labels=labels, recipe=document["recipe"])
     with all_cores(), warnings.catch_warnings(action="ignore", category=UserWarning):  # they came with the fit
         _require_agreement(opened, outcome)
-        return _restored(opened, wishes, outcome)
+        return Completion(opened, wishes, outcome)
 
 
 def _require_agreement(opened: Opened, outcome: Outcome) -> None:
@@ -100,15 +94,3 @@ def _require_agreement(opened: Opened, outcome: Outcome) -> None:
     if any(found != wanted for found, wanted in pairs):
         raise ValueError("its parts have different shapes")
     outcome.forecast.interval(0.9, tuple(slice(size - 1, size) for size in shape))  # a box is all NumPy's work
-
-
-def _restored(opened: Opened, wishes: Wishes, outcome: Outcome) -> Completion:
-    cells = opened.cells
-    if cells.count == prod(cells.shape):
-        result = Completion(opened, wishes)
-    else:
-        result = Completion(replace(opened, cells=GappyArray(np.zeros([1] * len(cells.shape)))), wishes)  # fits nothing
-        result.shape, result._filling = cells.shape, Filling(cells, opened.dtype, outcome)
-        result._describe(outcome)
-    result._outcome = outcome
-    return result

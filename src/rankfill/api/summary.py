@@ -23,24 +23,25 @@ def summary(result: "Completion", labels: Labels | None) -> str:
     size = " x ".join(f"{length:,}" for length in result.shape)
     if not (gaps := prod(result.shape) - result._filling.observed.count):
         return f"The {size} array has no gaps."
-    head = f"Filled {gaps - result.unfilled:,} of {gaps:,} gaps in a {size} array"
+    head = f"Filled {gaps - result.unfilled:,} of {gaps:,} gaps in the {size} array"
     return "\n".join(
         [
             head,
-            *_choices(result, labels),
+            *choices(result, labels),
             cause_sentence(result._outcome, labels),
             *_errors(result._outcome),
-            *_doubts(result, labels),
+            *doubts(result, labels),
         ]
     )
 
 
-def _choices(result: "Completion", labels: Labels | None) -> Iterator[str]:
+def choices(result: "Completion", labels: Labels | None) -> Iterator[str]:
     outcome, parts = result._outcome, []
-    for k in outcome.shares.argsort()[::-1]:
+    shown = [k for k in outcome.shares.argsort()[::-1] if outcome.shares[k] >= 0.005]
+    for k in shown:
         name, power = outcome.methods[k].name, POWER_NAMES[outcome.forecast.members[k].scale.power]
         title = _TITLES.get(name) or f"{name} of rank {result.fit and result.fit.rank}"
-        share = f"{outcome.shares[k]:.0%} " if len(outcome.shares) > 1 else ""
+        share = f"{outcome.shares[k]:.0%} " if len(shown) > 1 else ""
         parts.append(share + title + (f" on {power}" if power else ""))
     yield f"Model: {', '.join(parts)}"
     if outcome.ordered:
@@ -90,7 +91,7 @@ def _errors(outcome: Outcome) -> Iterator[str]:
     yield "Beside it: " + "; ".join(f"{_TITLES.get(name, name)} {error}" for name, error in errors.items())
 
 
-def _doubts(result: "Completion", labels: Labels | None) -> Iterator[str]:
+def doubts(result: "Completion", labels: Labels | None) -> Iterator[str]:
     outcome = result._outcome
     if len(result.outliers):
         yield f"Kept, but left out of the fit as gross errors: {name_cells(result.outliers, labels)}"

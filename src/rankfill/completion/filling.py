@@ -54,7 +54,7 @@ class Filling:
             values = np.empty((layers, len(coords)), self.dtype)
 
             def fill_cells(span: slice) -> None:
-                known = self._known(coords[span])
+                known = self.known(coords[span])
                 values[:, span] = np.where(np.isnan(known), self._guessed(source, coords[span]), known)
 
             parallel_map(fill_cells, spans(0, len(coords), 4 * TILE))
@@ -77,7 +77,7 @@ class Filling:
         wanted = outcome.support.covers(where) if outcome.kinds is None else pick(outcome.kinds, where) != Kind.NONE
         return narrowed(np.where(wanted, source(outcome, where), np.nan), self.dtype)
 
-    def _known(self, coords: Array) -> Array:
+    def known(self, coords: Array) -> Array:
         """The observed value of each cell, or NaN."""
         if isinstance(observed := self.observed, GappyArray):
             return pick(observed.values, coords)

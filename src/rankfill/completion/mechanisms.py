@@ -10,7 +10,7 @@ from rankfill.completion.selected import Selected, Selection
 from rankfill.compute.arrays import Array
 from rankfill.missingness import estimate
 from rankfill.missingness.estimate import Estimate, Sample
-from rankfill.missingness.mechanism import NO_LIMIT, Mechanism
+from rankfill.missingness.mechanism import NEVER, Mechanism
 from rankfill.observations.cells import CellList, pick
 
 _FEW_HELD = 5
@@ -34,7 +34,9 @@ def from_limits(given: tuple[Array, ...], forecast: Selected, sample: Sample, wh
         below, above = np.where(both & ~is_low, np.nan, below), np.where(both & is_low, np.nan, above)
     limits = forecast.scale.forward(np.where(np.isnan(below), above, below), whole)
     free, sides = np.isnan(limits), np.where(np.isnan(below) & ~np.isnan(above), -1, 1)
-    mechanisms = np.array(np.broadcast_arrays(sides, np.where(free, -NO_LIMIT, limits), 0, np.where(free, 0.5, 1)))
+    mechanisms = np.array(
+        np.broadcast_arrays(sides, np.where(free, NEVER.limit, limits), 0, np.where(free, NEVER.ceiling, 1))
+    )
     best = estimate.known(sample, Mechanism(*(pick(array, sample.gaps.coords) for array in mechanisms)))
     return Found(Selection(best.line.reshape(3, *[1] * len(whole)), mechanisms), best.likelihood)
 
@@ -44,9 +46,7 @@ def from_evidence(suspicion: Suspicion, observed: CellList, sample: Sample) -> F
     if suspicion.axis is None:
         return _for_all(suspicion.sides[0], observed, sample)
     scores = np.abs(sample.values - sample.seen.means) / sample.seen.deviations
-    usual = Estimate(
-        np.array([0, 1, np.quantile(scores, 0.9) / 1.645]), Mechanism(*np.array([1, -NO_LIMIT, 0, 0.5])), 0
-    )
+    usual = Estimate(np.array([0, 1, np.quantile(scores, 0.9) / 1.645]), NEVER, 0)
     estimates = []
     for variable, side in enumerate(suspicion.sides):
         seen, gaps, known = (

@@ -71,16 +71,17 @@ class KroneckerGaussian:
         steps = max(learning, 4 if start else 3)
         for step in range(steps):
             report(step / steps, f"step {step}")
-            state = state.drawn(rng)
+            state = state.recentred().drawn(rng)
             if steps - step <= min(_VARIANCE_DRAWS, steps - (1 if start else steps // 2)):
                 expected.append(state.expected()[state.given.gaps])
             state = state.learned() if step < learning or not start else state
+        state = state.recentred()
         means, given = state.mean(), state.given
         # A gap's variance is that given all other cells, plus that of its mean as the other gaps vary.
         excess = np.zeros_like(means)
         excess[given.gaps] = np.mean((np.array(expected) - means[given.gaps]) ** 2, axis=0)
         variances = (1 + _smoothed(excess * given.diagonal, given.gaps, self.ordered)) / given.diagonal
-        return Gaussian(given, means, variances, state.array)
+        return Gaussian(given, means, np.maximum(variances, given.least_variances()), state.array)
 
 
 @dataclass(frozen=True)
@@ -138,10 +139,11 @@ class OneFit(Ensemble):
 
     def in_units(self, scale: Scale, cells: Cells) -> Fitted:
         """The fit to `cells` as they came, where it was made with each variable divided by its unit."""
-        if (axis := scale.axis) is None:
+        if np.all(scale.unit == 1):
             return self.fitted
-        model = self.fitted.model
-        fitted = replace(self.fitted, model=model.with_block(axis, model.blocks[axis] * scale.unit.reshape(-1, 1)))
+        axis, model, unit = scale.axis or 0, self.fitted.model, float(scale.unit.max())
+        model = model.with_block(axis, model.blocks[axis] * scale.unit.reshape(-1, 1) / unit)
+        fitted = replace(self.fitted, model=model, scale=self.fitted.scale * unit)
         norms = [np.hypot.reduce(fitted.predict(part.coords) - part.values) for part in cells.pieces(8 * TILE)]
         rmse = float(np.hypot.reduce(norms)) / cells.count**0.5
         return replace(fitted, rmse=rmse, start_rmses=(rmse,))

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from rankfill.completion.blend import Calibration, blend_weights, mixture
-from rankfill.completion.causes import Cause, suspicion
+from rankfill.completion.causes import Cause, some_gaps, suspicion
 from rankfill.completion.forecast import Forecast, Member
 from rankfill.completion.gaps import Kind
 from rankfill.completion.interpolation import interpolated
@@ -60,7 +60,7 @@ def best_fill(setting: Setting) -> Outcome:
     noisy = sorted((entrant for entrant in entrants if entrant.method.name in BLENDED), key=lambda e: e.loss)
     if noisy and leader.loss > _EXACT and wishes.missingness in ("auto", "value"):
         found = None if wishes.limits else suspicion(race, leader)
-        if found or wishes.limits:
+        if found or (wishes.limits and len(some_gaps(setting, 100, np.random.default_rng(0))[0])):
             from rankfill.completion.joint import Joint  # SciPy's optimiser is slow to load
 
             joint = Joint(race, noisy, found, trial)
@@ -160,11 +160,9 @@ def _untried(race: Race) -> tuple[Forecast, list[Method]]:
 def _bounds(setting: Setting, exact: bool) -> tuple[Array, Array]:
     """A variable that is never negative stays so. In an exact fit, that may be chance unless it holds for all."""
     lowest, (lower, upper) = setting.survey.lowest, setting.wishes.bounds
-    upper = np.full((1,) * lowest.ndim, np.inf) if upper is None else upper
-    if lower is None:
-        lower = np.where((lowest.min(keepdims=True) if exact else lowest) >= 0, 0, -np.inf)
-        lower = np.where(upper.min() > 0, lower, -np.inf)
-    return lower, upper
+    upper = np.full((1,) * lowest.ndim, np.inf) if upper is None else np.where(np.isnan(upper), np.inf, upper)
+    floor = np.where(((lowest.min(keepdims=True) if exact else lowest) >= 0) & (upper.min() > 0), 0, -np.inf)
+    return floor if lower is None else np.where(np.isnan(lower), floor, lower), upper
 
 
 def _within_limits(bounds: tuple[Array, Array], limits: tuple[Array, ...]) -> tuple[Array, Array]:

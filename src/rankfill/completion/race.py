@@ -82,7 +82,8 @@ class Race:
         """A plain fit takes the values as they are, or with each variable divided by its unit."""
         if self.survey.units.axis is not None and self.wishes.ladders[0].at(1).shape == self.cells.shape:
             return self.survey.units
-        return Scale.of_units(None, np.ones((1,) * len(self.cells.shape)))
+        unit = float(self.survey.units.unit.max())  # a copy is worth making only if squares would overflow
+        return Scale.of_units(None, np.full((1,) * len(self.cells.shape), 1.0 if 1e-100 < unit < 1e100 else unit))
 
     @cached_property
     def held(self) -> Held:
@@ -97,6 +98,8 @@ class Race:
         """Those worth blending. A low-rank fit that is exact ends the race."""
         if self.wishes.model == "gaussian":
             return self._gaussians
+        if self.wishes.model is None and not np.ptp(self.survey.sample.values):
+            return [self.mean]
         scores = self._plain_scores()
         best = choose(scores) if scores else None
         plain = [] if best is None else [self._from_score(best)]
@@ -117,7 +120,7 @@ class Race:
     def prepared(self, cells: Cells, scale: Scale) -> Cells:
         if scale.is_centred:
             return scale.rounded(cells)
-        return cells if scale.axis is None else cells.mapped(scale.forward, float)
+        return cells if np.all(scale.unit == 1) else cells.mapped(scale.forward, float)
 
     def run(self, jobs: Sequence[tuple[Method, Scale, Entrant | None]], length: float) -> list[Entrant]:
         """Start or continue some methods on every fold. The best comes first."""
@@ -206,12 +209,12 @@ class Race:
         size, least = min(chain(*self._climbs.values()), key=lambda other: other[1])
         if point[0] > size and point[1] > _OUTCLASSED * least:
             return False
-        if not self._gaussians:
-            return True
-        ratio = self._from_score(score, spread=False).loss / self._gaussians[0].loss
-        if ratio < 1 or not is_new:
-            return ratio < _CLOSE
-        if (ratio < _CLOSE or self._gaussians[0].loss < _NEARLY_EXACT) and self._spent < 4 * budget:
+        if self._gaussians:
+            ratio = self._from_score(score, spread=False).loss / self._gaussians[0].loss
+            if ratio < 1 or not is_new:
+                return ratio < _CLOSE
+            is_near = ratio < _CLOSE or self._gaussians[0].loss < _NEARLY_EXACT
+        if not is_new or ((not self._gaussians or is_near) and self._spent < 4 * budget):
             return True
         # Real data loses error as a low power of the parameters, and a low rank shows as a steepening fall.
         sizes, losses = np.diff(np.log(climb[-3:]), axis=0).T

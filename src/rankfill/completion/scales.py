@@ -81,7 +81,7 @@ class Scale:
             if self.shift is None:
                 straight = np.maximum(values, 0) ** 2
             else:
-                straight = np.exp(np.minimum(values, 80)) - pick(self.shift, where)
+                straight = np.exp(np.minimum(values, 40)) - pick(self.shift, where)
             values = np.where(pick(self.bent, where), straight, values)
         return values * pick(self.unit, where)
 

@@ -9,7 +9,7 @@ from rankfill.completion.forecast import Forecast
 from rankfill.completion.gaps import Kind
 from rankfill.completion.scales import Scale
 from rankfill.compute.arrays import Array, Box
-from rankfill.missingness.mechanism import NO_LIMIT, Mechanism, levels_of
+from rankfill.missingness.mechanism import NEVER, Mechanism, levels_of
 from rankfill.observations.cells import Where, pick
 
 _NODES = np.polynomial.hermite_e.hermegauss(7)
@@ -35,7 +35,7 @@ class Selection:
         if self.lines.shape[mode + 1] == self.mechanisms.shape[mode + 1] == 1:
             return self
         shape = (-1, *[1] * (self.lines.ndim - 1))
-        return Selection(np.reshape([0.0, 1, 1], shape), np.reshape([1, -NO_LIMIT, 0, 0.5], shape))
+        return Selection(np.reshape([0.0, 1, 1], shape), np.reshape(NEVER, shape))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,11 +53,11 @@ class Selected(Forecast):
         return _blended(self._for_kinds(self.weights, where), moments)
 
     def mean(self, where: Where) -> Array:
-        return self._clipped(_mean(self.selection, self.scale, self.predictions(where), where), where)
+        return self._clipped(_mean(self._mechanism(where), self._unselected(where), self.scale, where), where)
 
     def interval(self, level: float, where: Where) -> Array:
-        moments = self.selection.unselected(*self.predictions(where), where)
-        ends = [self.selection.at(where).quantile(0.5 + side * level / 2, *moments) for side in (-1, 1)]
+        moments = self._unselected(where)
+        ends = [self._mechanism(where).quantile(0.5 + side * level / 2, *moments) for side in (-1, 1)]
         # A value that is lost by chance or by a limit has two humps, between which the mean may lie.
         lower, upper = self._clipped(self.scale.backward(np.array(ends), where), where)
         mean = self.mean(where)
@@ -67,14 +67,25 @@ class Selected(Forecast):
         """One member's draw gives each gap its rank, which keeps the ties between the gaps."""
         belief = self.members[rng.choice(len(self.members), p=self.weights[Kind.SCATTERED])].belief
         levels = levels_of((belief.draw(whole, rng) - belief.mean(whole)) / np.sqrt(belief.variance(whole)))
-        scaled = self.selection.at(whole).quantile(levels, *self.selection.unselected(*self.predictions(whole), whole))
+        scaled = self._mechanism(whole).quantile(levels, *self._unselected(whole))
         return self._clipped(self.scale.backward(scaled, whole), whole)
 
     def of_new_slices(self, values: Array, mode: int) -> Array:
         whole, scale = tuple(slice(0, size) for size in values.shape), self.scale.for_new(values, mode)
         moments = [member.belief.of_new_slices(scale.forward(values, whole), mode) for member in self.members]
         found = _blended(self.weights[Kind.SCATTERED].reshape(-1, *[1] * values.ndim), moments)
-        return self._clipped_new(_mean(self.selection.for_new(mode), scale, found, whole), mode)
+        selection = self.selection.for_new(mode)
+        return self._clipped_new(_mean(selection.at(whole), selection.unselected(*found, whole), scale, whole), mode)
+
+    def _unselected(self, where: Where) -> tuple[Array, Array]:
+        return self.selection.unselected(*self.predictions(where), where)
+
+    def _mechanism(self, where: Where) -> Mechanism:
+        """A slice that is missing whole was not measured, whatever its values."""
+        mechanism = self.selection.at(where)
+        if not (empty := pick(self.kinds, where) == Kind.EMPTY_SLICE).any():
+            return mechanism
+        return Mechanism(*(np.where(empty, *pair) for pair in zip(NEVER, mechanism, strict=True)))
 
 
 def _blended(weights: Array, moments: list[tuple[Array, Array]]) -> tuple[Array, Array]:
@@ -82,8 +93,7 @@ def _blended(weights: Array, moments: list[tuple[Array, Array]]) -> tuple[Array,
     return mixture(weights, means, np.sqrt(variances))
 
 
-def _mean(selection: Selection, scale: Scale, predictions: tuple[Array, Array], where: Where) -> Array:
-    mechanism, moments = selection.at(where), selection.unselected(*predictions, where)
+def _mean(mechanism: Mechanism, moments: tuple[Array, Array], scale: Scale, where: Where) -> Array:
     if scale.power == 1:
         return scale.backward(mechanism.moments(*moments)[0], where)
     values = [scale.backward(mechanism.quantile(level, *moments), where) for level in levels_of(_NODES[0])]

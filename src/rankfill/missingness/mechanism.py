@@ -11,7 +11,6 @@ from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 
 from rankfill.compute.arrays import Array
 
-NO_LIMIT = 1e6  # in standard deviations
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
 
@@ -64,6 +63,9 @@ class Mechanism(NamedTuple):
         reach = self._reach(mean, deviation)
         hazard = self.ceiling * np.exp(-(reach**2) / 2 - _LOG_ROOT_TWO_PI - self.log_gap(mean, deviation))
         return -hazard, np.maximum(1 - hazard * (reach + hazard), 1e-6)
+
+
+NEVER = Mechanism(*np.array([1, -1e6, 0, 0.5]))  # no value causes a gap
 
 
 def levels_of(scores: Array) -> Array:

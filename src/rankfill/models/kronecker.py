@@ -42,8 +42,12 @@ class Axis(ABC):
         """The diagonal, cell by cell, of the operator that multiplies by `spectrum` in the basis."""
 
     @abstractmethod
-    def learned(self, scatters: Array, fibres: Array) -> Self:
+    def learned(self, scatters: Array, fibres: Array, empty: Array) -> Self:
         """MacKay's update, from each term's `scatter` and the number of fibres that inform each direction."""
+
+    def variances(self, spectrum: Array, mode: int) -> Array:
+        """Those of the cells, given independent ones in the basis."""
+        return self.diagonal(spectrum, mode)
 
     def scatter(self, array: Array, mode: int) -> Array:
         flat = array.reshape(-1, array.shape[mode], prod(array.shape[mode + 1 :]))
@@ -66,7 +70,7 @@ class Independent(Axis):
     def diagonal(self, spectrum: Array, mode: int) -> Array:
         return spectrum
 
-    def learned(self, scatters: Array, fibres: Array) -> Self:
+    def learned(self, scatters: Array, fibres: Array, empty: Array) -> Self:
         squares = scatters * self.spectra
         return replace(
             self, spectra=_shrunk(squares, fibres, squares.sum(axis=1)[:, None] / fibres.sum(axis=1)[:, None])
@@ -90,7 +94,7 @@ class Stationary(Axis):
     def diagonal(self, spectrum: Array, mode: int) -> Array:
         return spectrum.mean(axis=mode, keepdims=True)
 
-    def learned(self, scatters: Array, fibres: Array) -> Self:
+    def learned(self, scatters: Array, fibres: Array, empty: Array) -> Self:
         """Each wave is drawn towards those within a tenth of its frequency."""
         waves = np.arange(fibres.shape[1])
         reach = np.minimum(waves // 2, 2 + waves // 10)
@@ -134,22 +138,35 @@ class Full(Axis):
     def diagonal(self, spectrum: Array, mode: int) -> Array:
         return mode_product(spectrum, self._single.T**2, mode)
 
+    def variances(self, spectrum: Array, mode: int) -> Array:
+        return mode_product(spectrum, (self.inverse**2).astype(np.float32), mode)
+
     def scatter(self, array: Array, mode: int) -> Array:
         flat = unfold(array, mode)
         return flat @ flat.T
 
-    def learned(self, scatters: Array, fibres: Array) -> Self:
+    def learned(self, scatters: Array, fibres: Array, empty: Array) -> Self:
         waves, covariances = self.basis @ _cosines(len(self.basis)).T, []
         for spectrum, scatter, count, share in zip(self.spectra, scatters, fibres, _PRIOR_FIBRES, strict=True):
             precisions, prior = (1 / spectrum) @ waves**2, share * len(spectrum)
             if not self.is_ordered and len(spectrum) > 1:
                 precisions[1:] = precisions[1:].mean()
-            plain = waves * np.sqrt(1 / precisions + _FLOOR * np.mean(1 / precisions))
+            variances = 1 / precisions + _FLOOR * np.mean(1 / precisions)
+            plain = waves * np.sqrt(variances)
             seen = scatter + np.diag(_FLOOR * scatter.diagonal())
             root = np.sqrt(spectrum)
             total = seen * np.outer(root, root) + prior * (plain @ plain.T)
-            covariances.append(total / np.sqrt(np.outer(count + prior, count + prior)))
+            covariance = total / np.sqrt(np.outer(count + prior, count + prior))
+            covariances.append(self._by_prior(covariance, empty, variances) if len(empty) else covariance)
         return self.rebased(*covariances)
+
+    def _by_prior(self, covariance: Array, empty: Array, variances: Array) -> Array:
+        """Empty slices follow the others as the plain form says. Else they would learn from their own draws."""
+        cosines, own = _cosines(len(variances)), self.basis[:, empty]
+        precision = cosines[:, empty].T / variances @ cosines
+        spread = np.linalg.inv(precision[:, empty])
+        follow = np.eye(len(variances)) - own @ spread @ precision @ self.inverse
+        return follow @ covariance @ follow.T + own @ spread @ own.T
 
     def rebased(self, signal: Array, noise: Array) -> Self:
         """The axis with these covariances, which are given in its present basis."""
@@ -197,11 +214,18 @@ class Kronecker:
         """The inverse of the covariance, times `array`."""
         return self.from_basis(self.to_basis(array) * self.precisions)
 
-    def diagonal(self, skip: int | None = None) -> Array:
-        """The diagonal of that inverse. The axis `skip` stays in its basis."""
+    def diagonal(self, skip: Sequence[int] = ()) -> Array:
+        """The diagonal of that inverse. The axes in `skip` stay in their bases."""
         array = self.precisions
         for mode, axis in enumerate(self.axes):
-            array = array if mode == skip else axis.diagonal(array, mode)
+            array = array if mode in skip else axis.diagonal(array, mode)
+        return array
+
+    def variances_if_lost(self, modes: Sequence[int]) -> Array:
+        """Each cell's variance given all cells but the fibre or slice through it that spans `modes`."""
+        array = 1 / self.diagonal(modes)
+        for mode in modes:
+            array = self.axes[mode].variances(array, mode)
         return array
 
     def mean(self, array: Array) -> Array:
@@ -212,10 +236,11 @@ class Kronecker:
                 return mode_product(array, (weights / weights.sum()).astype(array.dtype)[None], mode)
         return np.zeros((), array.dtype)
 
-    def learned(self, centred: Array, haste: float) -> "Kronecker":
+    def learned(self, centred: Array, haste: float, empty: Sequence[Array]) -> "Kronecker":
         """A step towards the most probable covariances for an array with no gaps.
 
         Where gaps were drawn from this model they hold it back, so each term's size moves `haste` times as far.
+        `empty` has each axis's slices that were drawn whole.
         """
         solved, order = self.to_basis(centred) * self.precisions, len(self.axes)
         scatters, fibres, growth = [], [], np.ones(2)
@@ -227,8 +252,11 @@ class Kronecker:
             # All axes move at once, so the error in the overall size is taken out, and corrected only once.
             growth[which] = float(np.vdot(weighted, weighted)) / (float(fibres[-1][0].sum()) + 1e-12) + 1e-6
             scatters.append([a.scatter(weighted, n).astype(float) / growth[which] for n, a in enumerate(self.axes)])
-        pairs = zip(self.axes, zip(*scatters, strict=True), zip(*fibres, strict=True), strict=True)
-        axes = [axis.learned(np.array(scatter), np.array(count, float) + 1e-12) for axis, scatter, count in pairs]
+        pairs = zip(self.axes, zip(*scatters, strict=True), zip(*fibres, strict=True), empty, strict=True)
+        axes = [
+            axis.learned(np.array(scatter), np.array(count, float) + 1e-12, none)
+            for axis, scatter, count, none in pairs
+        ]
         sizes = np.array([axis.spectra.mean(axis=1) for axis in axes])
         even = np.maximum(sizes.prod(axis=0) * (growth**haste).clip(0.1, 10), _FLOOR**2) ** (
             1 / order

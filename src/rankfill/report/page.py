@@ -165,7 +165,7 @@ def _some_gaps(subject: Subject) -> Array:
         places = np.flatnonzero(outcome.kinds != Kind.NONE)
         return np.column_stack(np.unravel_index(rng.choice(places, min(len(places), _SAMPLE), False), subject.shape))
     coords = np.column_stack([rng.choice(np.flatnonzero(counts), _SAMPLE) for counts in subject.counts])
-    return coords[np.isnan(subject.filling._known(coords))]
+    return coords[np.isnan(subject.filling.known(coords))]
 
 
 def _rank(rank: RankAccount) -> Content:

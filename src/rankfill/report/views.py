@@ -48,7 +48,7 @@ class View:
 
     @cached_property
     def given(self) -> Array:
-        return self.table(self.subject.filling._known(self.coords))
+        return self.table(self.subject.filling.known(self.coords))
 
     @cached_property
     def filled(self) -> Array:

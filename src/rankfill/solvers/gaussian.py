@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankfill.compute.arrays import Array, mode_product
-from rankfill.models.kronecker import Full, Kronecker
+from rankfill.compute.arrays import Array, margins, mode_product
+from rankfill.models.kronecker import Full, Independent, Kronecker
 
 _DRAW = 0.1, 20  # the last step's share of the whole move, and the most steps
 _MEAN = 0.01, 100
@@ -32,6 +32,9 @@ class Conditioned:
     gaps: Array
     fibres: tuple[int, Array] | None = None  # an axis, and which fibres along it are missing whole
     hints: Hints | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Conditioned, (self.model, self.gaps, self.fibres, self.hints)  # without what is cached
 
     @cached_property
     def diagonal(self) -> Array:
@@ -64,6 +67,14 @@ class Conditioned:
         zeros = np.zeros(self.gaps.shape, np.float32)
         return self.step(self.gradient(zeros, zeros, rng) - (0 if self.hints is None else self.hints.pulls), *_MEAN)
 
+    def least_variances(self) -> Array:
+        """Rough draws move too little in fibres and slices that are missing whole, but these have a closed form."""
+        order, least = self.gaps.ndim, np.zeros((), np.float32)
+        for modes in {span for n in range(order) for span in ((n,), (*range(n), *range(n + 1, order)))}:
+            if (whole := self.gaps.all(axis=modes, keepdims=True)).any():
+                least = np.maximum(least, whole * self.model.variances_if_lost(modes))
+        return least
+
     def each_towards_mean(self, array: Array, mode: int) -> Array:
         """The change that takes the gaps to their mean, found for each independent slice along `mode` alone."""
         others = tuple(n for n in range(array.ndim) if n != mode)
@@ -84,7 +95,7 @@ class Conditioned:
             return lambda residual: residual * cells
         mode, whole = self.fibres
         cells *= ~whole
-        fibres, inverse = whole / self.model.diagonal(mode), axis.inverse.astype(np.float32)
+        fibres, inverse = whole / self.model.diagonal([mode]), axis.inverse.astype(np.float32)
         return lambda r: r * cells + mode_product(mode_product(r, inverse.T, mode) * fibres, inverse, mode)
 
 
@@ -116,8 +127,19 @@ class State:
         )
 
     def learned(self) -> "State":
-        model = self.given.model.learned(self.centred, min(1 / (1 - self.given.gaps.mean()), _HASTE))
+        counts = margins(~self.given.gaps)
+        haste = min(self.array.size / float(counts[0].sum()), _HASTE)
+        model = self.given.model.learned(self.centred, haste, [np.flatnonzero(count == 0) for count in counts])
         return State(replace(self.given, model=model), self.array)
+
+    def recentred(self) -> "State":
+        """Where no independent slice has a cell, their mean would only follow its own draws. It follows the model."""
+        model = self.given.model
+        for mode, axis in enumerate(model.axes):
+            if isinstance(axis, Independent) and (holes := np.asarray(self.given.gaps.all(mode, keepdims=True))).any():
+                given, centre = Conditioned(model.of_new_slice(mode), holes), model.mean(self.array)
+                return State(self.given, self.array + given.step(given.gradient(centre, centre), *_MEAN))
+        return self
 
     def mean(self) -> Array:
         return self.array + self.given.step(self.given.gradient(self.centred, self.array), *_MEAN)
