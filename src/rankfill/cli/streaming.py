@@ -29,7 +29,7 @@ def is_streamed(source: Path, scheduler: str | None, reading: Reading, options: 
 def streamed(source: Path, output: Path, scheduler: str | None, reading: Reading, options: Mapping[str, Any]) -> Any:
     source.stat()
     columns = {name: given for name in ("index", "value") if (given := list(names(getattr(reading, name))))}
-    with lazy._opened(source, dict(columns)) as (data, _):
+    with lazy.lazily_opened(source, dict(columns)) as (data, _):
         if not isinstance(data, Path):  # markers are sought in the first chunk, since a whole pass is dear
             array = getattr(data, "data", data)
             first = np.asarray(array.blocks[(0,) * array.ndim])

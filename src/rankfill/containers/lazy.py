@@ -180,10 +180,10 @@ class ArraySource(Source):
     def wrap(self, array: Any) -> Any:
         if not self.labelled:
             return array
-        from rankfill.containers.xarrays import _unpacked
+        from rankfill.containers.xarrays import unpacked
 
         wrapped = self.data.copy(data=array)
-        wrapped.encoding = _unpacked(self.data.encoding)
+        wrapped.encoding = unpacked(self.data.encoding)
         return wrapped
 
     def masked(self) -> Any:

@@ -125,7 +125,7 @@ def _opened(
             "dims": list(array.dims),
             "dtype": str(array.dtype if array.dtype.kind == "f" else "float64"),
             "attrs": deepcopy(array.attrs),
-            "encoding": _unpacked(array.encoding),
+            "encoding": unpacked(array.encoding),
         }
         for array, code in zip(arrays, across.codes, strict=True)
     ]
@@ -143,7 +143,7 @@ def _opened(
     )
 
 
-def _unpacked(encoding: Mapping[Any, Any]) -> dict[Any, Any]:
+def unpacked(encoding: Mapping[Any, Any]) -> dict[Any, Any]:
     """Without the packing into integers, in which a fill would be rounded or could overflow."""
     is_packed = np.dtype(encoding.get("dtype", float)).kind in "iu"
     packing = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "filters")

@@ -49,7 +49,7 @@ def complete_streaming(source: Path, target: Path, scheduler: str | None = None,
     with ExitStack() as stack:
         path = stack.enter_context(replacing_path(target, source))
         stack.enter_context(_own_threads() if scheduler is None else _connected(scheduler))
-        data, rest = stack.enter_context(_opened(source, options))
+        data, rest = stack.enter_context(lazily_opened(source, options))
         result = complete_lazily(data, **options)
         filled = result.filled
         if kind == ".npy":
@@ -79,7 +79,7 @@ def _connected(address: str) -> Any:
 
 
 @contextmanager
-def _opened(path: Path, options: dict[str, Any]) -> Iterator[tuple[Any, Callable[..., Any] | None]]:
+def lazily_opened(path: Path, options: dict[str, Any]) -> Iterator[tuple[Any, Callable[..., Any] | None]]:
     """The lazy data, and for a dataset, the way to put a variable back among the others."""
     if path.suffix.lower() == ".npy":
         yield _read_npy(path), None

@@ -42,7 +42,7 @@ def replacing_path(target: Path, source: Path | None = None) -> Iterator[Path]:
             target.rename(folder / f"{target.name}.old")
         partial.replace(target)
     finally:
-        shutil.rmtree(folder)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def is_same(one: Path, other: Path) -> bool:
