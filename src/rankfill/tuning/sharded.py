@@ -27,6 +27,7 @@ from rankfill.tuning.ranks import WIDEST, Ladder, search
 
 _CONTEST_CELLS = 400_000
 _TRIAL = Effort(max_sweeps=6, tolerance=1.0, restarts=False)
+_FEWEST_CELLS = 30
 _FINISH = Effort(max_sweeps=24, tolerance=1.0, restarts=False)
 
 
@@ -68,9 +69,9 @@ def choose_on_shards(
 
 def _held_out(shards: Shards) -> CellList:
     """At most one cell in a hundred, since the fit goes without them; and if possible none that a slice needs."""
-    if shards.count < 100:
+    if shards.count < _FEWEST_CELLS:
         raise ValueError(f"The data has only {shards.count} observed cells. Pass them as rankfill.Entries.")
-    held = shards.sample(int(min(fold_size(shards.count), shards.count / 100)))
+    held = shards.sample(max(int(min(fold_size(shards.count), shards.count / 100)), 1))
     spare = np.all([counts[at] > 2 for counts, at in zip(shards.slice_counts, held.coords.T, strict=True)], axis=0)
     return held.select(spare) if spare.any() else held
 
