@@ -2,10 +2,14 @@
 
 import io
 import multiprocessing
+import os
+import shutil
 import signal
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -104,3 +108,21 @@ def test_memory_follows_the_cells_and_not_the_shape(model):
     rng = np.random.default_rng(0)
     data = rankfill.Entries(rng.integers(100_000, size=(10_000, 3)), rng.normal(size=10_000), (100_000,) * 3)
     assert peak_bytes(lambda: rankfill.fit(data, model, 2, max_sweeps=10)) < 50e6
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the cache does not follow HOME")
+def test_kernels_run_where_no_cache_can_be_written(tmp_path):
+    """Files stand in the way of the cache folders, since permissions would not stop a superuser."""
+    package = shutil.copytree(
+        Path(rankfill.__file__).parent, tmp_path / "rankfill", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for blocked in (tmp_path / "home", *(source.with_name("__pycache__") for source in package.rglob("*.py"))):
+        blocked.touch()
+    job = (
+        "import numpy as np; from rankfill.observations.kernels import count_keys; "
+        "count_keys(np.zeros((3, 1), int), counts := np.zeros(1, int)); print(counts, count_keys.stats.cache_path)"
+    )
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("NUMBA", "XDG"))}
+    env |= {"HOME": str(tmp_path / "home"), "PYTHONPATH": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", job], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("[3] None\n", "")

@@ -54,7 +54,7 @@ class Propensity:
     calibration : (bins, 2) array
         The predicted and the observed share of held-out cells, in up to ten bins of rising propensity.
     calibration_error : float
-        The bins' absolute errors in the number of observed cells, over that number.
+        The bins' absolute errors in the number of observed cells, over that number; NaN if none was held out.
     effective_size : float
         The number of equally weighted cells that are worth as much as the observed ones with their bounded weights.
     """
@@ -99,10 +99,11 @@ class Propensity:
         else:
             model = f"Tucker rank {self.rank}" if any(self.rank) else "a constant"
         verdict = "No evidence against uniform gaps" if self.is_uniform else "The gaps are not uniform"
+        error = f"{self.calibration_error:.1%}" if len(self.calibration) else "unknown, with so few cells"
         return (
             f"Propensities for the shape {self.shape}, by the {self.method} method: {model}\n"
             f"{verdict} (p {'< 1e-12' if self.p_value < 1e-12 else f'= {self.p_value:.2g}'})\n"
-            f"Calibration error on held-out cells: {self.calibration_error:.1%}\n"
+            f"Calibration error on held-out cells: {error}\n"
             f"Effective sample size: {self.effective_size:,.0f} of {self._observed:,} observed cells"
         )
 

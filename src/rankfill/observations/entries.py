@@ -62,10 +62,7 @@ def real_array(name: str, given: ArrayLike) -> Array:
     if array.dtype == object and all(item is None or isinstance(item, Real) for item in array.flat):
         array = array.astype(float)
     if array.dtype.kind not in "biuf":
-        raise TypeError(
-            f"{name} must hold real numbers, with NaN or None for gaps; its dtype is {array.dtype}. "
-            "For a DataFrame, pass its columns of numbers as frame.to_numpy(float, na_value=numpy.nan)."
-        )
+        raise TypeError(f"{name} must hold real numbers, with NaN or None for gaps; its dtype is {array.dtype}.")
     return np.where(given.mask, np.nan, array) if isinstance(given, np.ma.MaskedArray) else array
 
 

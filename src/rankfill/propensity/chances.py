@@ -18,6 +18,7 @@ from rankfill.observations.layout import lay_out
 from rankfill.observations.tiled import Tiled
 
 WEIGHT_BOUND = 10  # no weight is more than this times that of an observed cell of mean propensity
+_LEAST_MEAN = 1e-36  # a grid's weights may be in float32
 _SMALL_GRID = 1 << 20  # which needs no compiler
 
 
@@ -94,7 +95,7 @@ def weighted(cells: Cells, chances: Chances | Array, mean: float | None = None) 
         return replace(cells, weights=weights if cells.weights is None else weights * cells.weights)
     assert not isinstance(chances, np.ndarray)
     weights, total = _of_grid(cells, chances)
-    centre = mean or total / cells.count
+    centre = max(mean or total / cells.count, _LEAST_MEAN)
 
     def invert(box: Box) -> None:
         weights[box] = bounded_weights(weights[box], centre) * (1 if cells.weights is None else cells.weights[box])
@@ -135,7 +136,7 @@ def reweighted(cells: Cells, chances: Chances | Array) -> Unfoldable:
     unit = 1.0 if 1e-6 < unit < 1e6 else unit
 
     def read(box: Box, dtype: np.dtype[Any]) -> Array:
-        own = _of_tile(cells, chances, box)
+        own = _of_tile(cells, chances, box, least=float(np.finfo(dtype).max) ** -0.25)  # so that squares stay finite
         return cleaned(cells.values[box], cells.seen(box), dtype, own if unit == 1 else unit * cast(own, float))
 
     return Tiled(cells.shape, read, unit, cells.tile)
@@ -169,16 +170,19 @@ def _of_grid(cells: GappyArray, chances: Chances) -> tuple[Array, float]:
     return own, sum(parallel_map(gather, tiles(cells.shape, cells.tile)))
 
 
-def _of_tile(cells: GappyArray, chances: Chances, box: Box) -> Array:
+def _of_tile(cells: GappyArray, chances: Chances, box: Box, least: float = 0) -> Array:
     xp, own = namespace(cells.values), chances.tile(box, cells.values)
-    if not (xp.min(own) > 0 and xp.max(own) <= 1) and xp.any(bad := ~((own > 0) & (own <= 1)) & cells.seen(box)):
+    if not (xp.min(own) > least and xp.max(own) <= 1) and xp.any(
+        bad := ~((own > least) & (own <= 1)) & cells.seen(box)
+    ):
         place = np.argwhere(on_host(bad))[0]
-        raise _out_of_range(on_host(own)[tuple(place)], place + [span.start for span in box])
+        raise _out_of_range(on_host(own)[tuple(place)], place + [span.start for span in box], least)
     return own
 
 
-def _out_of_range(value: float, cell: Array) -> ValueError:
+def _out_of_range(value: float, cell: Array, least: float = 0) -> ValueError:
     return ValueError(
         f"propensity is {value:g} at the observed cell {cell_name(cell)}. "
-        "It is the chance of being observed, so there it must be above 0 and at most 1."
+        f"It is the chance of being observed, so there it must be above {least if 0 < value <= 1 else 0:.2g} "
+        "and at most 1."
     )

@@ -19,6 +19,7 @@ _MOST_SUBSETS = 5000
 
 def flattening_rank(family: Family, array: Array, cut: float) -> Rank:
     """The array's rank in the family's kind of model; for CP, a lower bound. `cut` is relative to the array's norm."""
+    array = array / (np.abs(array).max() or 1)  # so that no square overflows
     least = cut * float(np.linalg.norm(array))
 
     def rank(matrix: Array) -> int:

@@ -18,6 +18,7 @@ from rankfill.solvers.shrinkage import Prior, learn_prior
 _CYCLE = 6  # sweeps between extrapolations
 _BATCH_ITEMS = 1 << 18  # Gram items that one batch of slices may hold
 _CORE_STEPS = 3
+_CORE_CONDITION = 1e18
 _CAUTION = 30
 _MANY_CELLS = 100_000
 _SINGLE_CELLS = 20_000  # from this many cells, float32 saves time
@@ -129,7 +130,7 @@ class _Sweep:
     def _update_core(self, core: Array, moments: list[Array]) -> None:
         """Conjugate gradients, preconditioned with the normal equations that uniform gaps would give."""
         data, bases = self.problem.data, self.model.blocks
-        inverses = [_inverse(moment) for moment in moments]
+        inverses = [_inverse(moment, len(moments)) for moment in moments]
         gradient = data.project(bases, core) / data.count
         direction, last = np.zeros(core.shape), np.inf
         for _ in range(_CORE_STEPS):
@@ -156,8 +157,17 @@ def _moment(block: Array) -> Array:
     return np.asarray(block.T @ block, float) / len(block)
 
 
-def _inverse(moment: Array) -> Array:
-    return np.linalg.inv(moment + np.diag(1e-6 * moment.diagonal() + 1e-20 * moment.trace() + 1e-30))
+def _inverse(moment: Array, order: int) -> Array:
+    """One mode's part of the core's preconditioner.
+
+    The modes' condition numbers multiply. Unless nearly dependent columns are damped more at a higher order, the
+    product magnifies the gradient's rounding into a huge core, whose items cancel.
+    """
+    ridge, damping = 1e-6 * moment.diagonal() + 1e-20 * moment.trace() + 1e-30, _CORE_CONDITION ** (-1 / order)
+    inverse = np.linalg.inv(moment + np.diag(ridge))
+    if order > 3 and (inverse.diagonal() * moment.diagonal()).max() * damping > 1:
+        return np.linalg.inv(moment + np.diag(ridge + damping * moment.diagonal()))
+    return inverse
 
 
 def _unevenness(squares: Array, counts: Array, error: float) -> float:
