@@ -108,6 +108,8 @@ def is_identifier(name: str, column: "pd.Series[Any]", is_first: bool) -> bool:
     """Whether a column of numbers only names the rows, as ``id``, ``year`` or a leading count does."""
     if not (names_a_label(name) or is_first) or column.hasnans:
         return False
+    if column.dtype.kind == "O":  # a stray word is reported later, with its row
+        column = pd.to_numeric(column.astype(object), errors="coerce")
     numbers = column.to_numpy(float)
     if not np.array_equal(numbers, numbers.round()):
         return False

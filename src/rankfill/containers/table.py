@@ -125,8 +125,10 @@ class Table:
         numbers = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
         if (stray := np.isnan(numbers) & column.notna().to_numpy()).any():
             row = int(stray.argmax())
+            remedy = f"Correct it, write NaN for a gap, or name the columns to fill with {self.option('value')}."
+            if self.lines is None and (limit := re.match(r"\s*([<>])\s*[-\d.]", str(column.iloc[row]))):
+                remedy = f"Write NaN there, and pass the limit as {'below' if limit[1] == '<' else 'above'}=."
             raise ValueError(
-                f"{self.rows(row)}, column {self.names[place]!r}: {column.iloc[row]!r} is not a number. Correct it, "
-                f"write NaN for a gap, or name the columns to fill with {self.option('value')}."
+                f"{self.rows(row)}, column {self.names[place]!r}: {column.iloc[row]!r} is not a number. {remedy}"
             )
         return numbers

@@ -71,6 +71,11 @@ class Source(ABC):
     def write(self, answer: Answer, path: Path) -> None: ...
 
 
+def only_listed(count: int, unit: str, at: Path) -> str:
+    """The summary counts every gap of the array, which is far more than ``--at`` writes."""
+    return f"Added {count:,} {unit}{'s' * (count != 1)} from {at}; the model's other fills are not written"
+
+
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
     try:

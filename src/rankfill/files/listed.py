@@ -11,7 +11,7 @@ import numpy as np
 from rankfill.compute.arrays import Array, Shape
 from rankfill.compute.threads import spans
 from rankfill.files.arrays import ArrayFile
-from rankfill.files.base import Answer, Request, Source, parsing
+from rankfill.files.base import Answer, Request, Source, only_listed, parsing
 from rankfill.files.markers import without_markers
 from rankfill.observations.entries import Entries, cell_keys, checked_shape, first_repeat
 
@@ -34,6 +34,7 @@ class ListFile(Source):
     def plan(self, at: Path | None) -> None:
         if at is not None:
             self._listed = unlisted(self._wanted(at), self._coords, self._shape)
+            self.notes.append(only_listed(len(self._listed), "cell", at))
         elif (size := prod(self._shape)) > MOST_CELLS:
             raise ValueError(
                 f"The whole array has {size:,} cells, and the limit is {MOST_CELLS:,}. List the cells that you need "

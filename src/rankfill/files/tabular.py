@@ -11,10 +11,10 @@ import pandas as pd
 from rankfill.compute.arrays import Array
 from rankfill.compute.threads import spans
 from rankfill.containers import open_data
-from rankfill.containers.axes import label_name, listing
+from rankfill.containers.axes import Axis, label_name, listing
 from rankfill.containers.frames import FrameWrap, open_frame, open_new_frame
 from rankfill.containers.layout import MOST_ROWS
-from rankfill.files.base import ENDINGS, Answer, Request, Source
+from rankfill.files.base import ENDINGS, Answer, Request, Source, only_listed
 from rankfill.files.sheet import Patch, plain_name
 from rankfill.files.wanted import wanted_rows
 from rankfill.observations.cells import GappyArray
@@ -50,6 +50,7 @@ class TableFile(Source):
         self._values = frame.iloc[:, self._places].to_numpy(float, na_value=np.nan)
         self._origins = dict(zip(self._places, self._places, strict=True))  # the value column behind each of numbers
         self._listed: Array | None = None
+        self._is_whole = not (value or request.fitted or np.isnan(self._values).any())
         if not value:
             self.notes += self._roles()
 
@@ -57,8 +58,10 @@ class TableFile(Source):
         layout = self._layout
         if not layout.long:
             super().plan(at)
+            self.notes += self._hidden_gaps()
         elif at is not None:
             self._listed = wanted_rows(at, layout)
+            self.notes.append(only_listed(len(self._listed), "row", at))
         else:
             layout.require_room("List the rows that you need in a file, and pass it as --at FILE.", self._most_rows)
 
@@ -129,6 +132,17 @@ class TableFile(Source):
             for places, values in zip([*layers, marks], [*fills[:, kept], fills[0, kept] * 0 + 1], strict=True):
                 batch.update(zip(places, values.T, strict=True))
             yield batch
+
+    def _hidden_gaps(self) -> Iterator[str]:
+        """Rows that a table read as wide may lack."""
+        keys = self._layout.keys
+        if len(keys) == 1 and keys[0].dated and len(self._keys) == 1:
+            name = keys[0].name
+            if lacking := len(Axis.of(name, keys[0].labels, whole=True)) - len(keys[0]):
+                remedy = f"pass --index {name!r}" if name in self._names else "name their column and pass it as --index"
+                yield f"Times that have no row: {lacking:,}. To add and fill them, {remedy}"
+        elif len(keys) == 1 and self._is_whole:
+            yield "If each row is one cell of a list, such as a rating, name the columns that label it with --index"
 
     def _roles(self) -> Iterator[str]:
         layout, keys = self._layout, [axis.name for axis in self._layout.keys]
