@@ -173,3 +173,10 @@ def test_dependent_columns_in_many_modes_do_not_blow_up_the_core():
     truth = Case("tucker", (3, 3, 5, 3, 5, 5), (2, 3, 3, 3, 3, 3)).truth()
     data = truth + hide(np.zeros((3, 1, 1, 1, 1, 5)), 0.3)
     assert rankfill.fit(data, "tucker", (2, 3, 3, 2, 3, 3), max_sweeps=800).rmse < 0.01
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [(float, 1e-310), (np.longdouble, 1)])
+def test_subnormal_and_long_floats_are_fitted(layout, dtype, factor):
+    truth = Case("cp", (4, 4, 4), 1).truth()
+    data = (hide(truth, 0.1, noise=0.01) * factor).astype(dtype)
+    np.testing.assert_allclose(rankfill.fit(data, "cp", 1).to_dense() / factor, truth, atol=0.1)

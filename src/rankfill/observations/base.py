@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
+from sys import float_info
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -88,7 +89,8 @@ class Observed(ABC):
         self.totals = totals
         self.density = totals.count / prod(shape)
         self.is_zero = totals.squares == 0
-        self.scale = 1.0 if self.is_zero else totals.largest * (totals.squares / totals.weight) ** 0.5
+        size = 1.0 if self.is_zero else totals.largest * (totals.squares / totals.weight) ** 0.5
+        self.scale = max(size, float_info.min)  # so that its inverse is finite
         self.weight_scale = totals.weight / totals.count if totals.count else 1.0
 
     @abstractmethod

@@ -62,7 +62,10 @@ class Likelihood:
             blocks = tucker.with_block(mode, tucker.blocks[mode] - tucker.blocks[mode].mean(axis=0)).blocks
             grams = [*whole[:mode], blocks[mode].T @ blocks[mode], *whole[mode + 1 :]]
             system = np.eye(len(grams[mode])) + self.curvature / size * tucker.design_moment(mode, grams) @ grams[mode]
-            value += size / 2 * np.linalg.slogdet(system)[1]
+            sign, volume = np.linalg.slogdet(system)
+            if sign == 0:  # a trial step was so long that the identity is lost in rounding
+                return Loss(np.inf, gradient)
+            value += size / 2 * volume
             pull = self.curvature * mode_product(tucker.core, np.linalg.inv(system), mode)
             *turns, core = tucker_gradient(pull, grams, tucker.core)
             gradient = list(map(np.add, gradient, [*map(np.matmul, blocks, turns), core, 0]))

@@ -17,7 +17,7 @@ _STALLED = 1e-3  # the share of the error that a step must remove
 def gauss_newton(family: Family, start: Model, cells: CellList, scale: float) -> State:
     """Fit the values over `scale`. Weights are left out, since only an exact fit is of use."""
     return drive(
-        State(start), _steps(family, start, cells.coords, cells.values / np.float64(scale)), _MOST_STEPS, _STALLED
+        State(start), _steps(family, start, cells.coords, cells.values.astype(float) / scale), _MOST_STEPS, _STALLED
     )
 
 
