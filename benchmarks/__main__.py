@@ -1,7 +1,7 @@
 import argparse
 from importlib import import_module
 
-TABLES = ["peers", "interfaces"]
+TABLES = ["peers", "interfaces", "width"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks", description="Print the tables of docs/performance.md.")

@@ -26,7 +26,7 @@ _MASK_SEED = 0x5EED_DA7A, 0  # that of the masks on which the best known figures
 
 ABLATIONS: dict[str, Any] = {
     "the Gaussian model": partial(patch.object, race.Race, "_gaussians", []),
-    "Bayesian CP": partial(patch.object, race.Race, "_bayesians", lambda *_: []),
+    "Bayesian CP": partial(patch.object, race.Race, "_bayesians", []),
     "roots and logarithms": partial(patch.object, survey.Survey, "scales", lambda self: [self.linear]),
     "scaling apart": partial(patch.object, survey, "_unlikeness", lambda *_: 0.0),
     "ordered axes": partial(patch, "rankfill.completion.setting.ordered_axes", lambda _: ()),

@@ -136,6 +136,14 @@ def test_gross_errors_are_kept_but_do_not_spoil_the_fills(series, size, count):
     np.testing.assert_array_equal(result.filled[*cells.T], spoilt[*cells.T])
 
 
+def test_a_marker_is_refused_unless_the_bounds_take_it_in():
+    data = hide(walks(40))
+    data[::5, 2] = -999
+    with pytest.raises(ValueError, match="looks like a marker"):
+        rankfill.complete(data)
+    assert rankfill.complete(data, bounds=(-np.inf, None), effort="quick").filled[0, 2] == -999
+
+
 def test_a_missing_day_is_filled_only_where_the_axis_is_ordered():
     full = walks()
     data = hide(full, 0.1)

@@ -38,9 +38,16 @@ def client(cluster):
 def test_a_file_is_filled_by_the_cluster_at_an_address(cluster, tmp_path):
     np.save(tmp_path / "in.npy", DATA)
     before = cluster.scheduler.n_tasks
-    complete_streaming(tmp_path / "in.npy", tmp_path / "there.npy", cluster.scheduler_address, model="tucker", rank=2)
+    complete_streaming(
+        rankfill.complete,
+        tmp_path / "in.npy",
+        tmp_path / "there.npy",
+        cluster.scheduler_address,
+        model="tucker",
+        rank=2,
+    )
     assert cluster.scheduler.n_tasks > before
-    complete_streaming(tmp_path / "in.npy", tmp_path / "here.npy", None, model="tucker", rank=2)
+    complete_streaming(rankfill.complete, tmp_path / "in.npy", tmp_path / "here.npy", None, model="tucker", rank=2)
     np.testing.assert_allclose(np.load(tmp_path / "there.npy"), np.load(tmp_path / "here.npy"), atol=1e-9)
 
 

@@ -219,3 +219,11 @@ def test_a_wrap_is_stored_as_json_and_plain_arrays(data, options):
     assert not any(array.dtype.hasobject for array in arrays.values())
     again = rebuild(json.loads(json.dumps(description, allow_nan=False)), arrays)
     assert_frame_equal(pd.DataFrame(again(ones(opened))), pd.DataFrame(opened.wrap(ones(opened))))
+
+
+def test_predict_takes_a_frame_as_labels():
+    rows = pd.DataFrame([(u, f, u * f) for u in range(1, 6) for f in range(1, 6) if u * f != 9], columns=list("ufv"))
+    result = rankfill.complete(rows, index=["u", "f"])
+    np.testing.assert_allclose(result.predict(pd.DataFrame({"f": [3, 1], "u": [3, 2]})), [9, 2])
+    with pytest.raises(ValueError, match="label '0'"):
+        result.predict(pd.DataFrame({"u": [0], "f": [1]}))

@@ -8,8 +8,9 @@ from planted import CASES, entries, hide, relative
 from scipy.stats import multivariate_normal
 
 from rankfill.containers import open_data
+from rankfill.models.covariances import Full, Independent, Stationary
 from rankfill.models.cp import CPFamily
-from rankfill.models.kronecker import Full, Independent, Kronecker, Stationary
+from rankfill.models.kronecker import Kronecker
 from rankfill.observations.layout import lay_out
 from rankfill.solvers.gaussian import Hints, State
 from rankfill.solvers.gibbs import balanced, gibbs_sweep

@@ -62,15 +62,13 @@ def test_sensors():
 def test_assay():
     names = follow("assay")
     truth, filled = names["truth"], names["filled"]
-    has_values = names["numbers"].mask(names["undetected"]).notna().any(axis=1).to_numpy()
-    low = names["undetected"].to_numpy() & has_values[:, None]
+    low = names["undetected"].to_numpy()
     fills = filled.to_numpy()[low]
     assert ((fills > 0) & (fills < 0.5)).all()
     assert rmse(fills - truth.to_numpy()[low]) < 0.6 * rmse(0.25 - truth.to_numpy()[low])  # half the limit
     written = pd.read_csv("filled.csv", index_col="sample", dtype=str)[truth.columns]
-    np.testing.assert_allclose(written[has_values].astype(float), filled[has_values], rtol=1e-6)
-    assert written[~has_values].equals(names["sheet"][~has_values])
-    logs = np.log(truth[has_values])
+    np.testing.assert_allclose(written.astype(float), filled, rtol=1e-6)
+    logs = np.log(truth)
     assert np.mean(names["correlations"]) == pytest.approx(logs["As"].corr(logs["Cd"]), abs=0.05)
 
 

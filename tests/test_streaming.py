@@ -7,6 +7,7 @@ import zarr
 from lazily import everything_is_large, rows  # noqa: F401
 from planted import Case, hide, peak_bytes, relative
 
+import rankfill
 from rankfill.compute import cluster
 from rankfill.containers import lazy
 from rankfill.files.lazy import complete_streaming, needs_streaming
@@ -53,7 +54,7 @@ def read(path, is_dataset):
 def test_a_file_is_filled_into_any_format(name, suffix, tmp_path, monkeypatch):
     WRITERS[name](source := tmp_path / name)
     assert needs_streaming(source)
-    result = complete_streaming(source, target := tmp_path / f"out.{suffix}", None, **PINNED)
+    result = complete_streaming(rankfill.complete, source, target := tmp_path / f"out.{suffix}", None, **PINNED)
     filled, seen = read(target, name[:3] in ("set", "old")), ~np.isnan(DATA)
     assert filled.dtype == np.float32
     np.testing.assert_array_equal(filled[seen], DATA[seen])
@@ -66,7 +67,7 @@ def test_a_file_is_filled_into_any_format(name, suffix, tmp_path, monkeypatch):
 
 def test_a_folder_of_parquet_files_is_filled_into_an_array(tmp_path):
     rows(DATA, 3).to_parquet(tmp_path / "cells", write_index=False)
-    complete_streaming(tmp_path / "cells", tmp_path / "out.zarr", None, **PINNED)
+    complete_streaming(rankfill.complete, tmp_path / "cells", tmp_path / "out.zarr", None, **PINNED)
     assert relative(read(tmp_path / "out.zarr", False), TRUTH) < 1e-5
 
 
@@ -85,12 +86,12 @@ def test_an_interrupted_run_leaves_the_earlier_output(suffix, tmp_path, monkeypa
         with monkeypatch.context() as patch:
             patch.setattr(lazy, "_overlaid", interrupted)
             with pytest.raises(KeyboardInterrupt):
-                complete_streaming(source, target, None, model="cp", rank=1)
+                complete_streaming(rankfill.complete, source, target, None, model="cp", rank=1)
 
     run_and_fail()
     assert not any(chunks)  # so not even a kill could have left a part under the output's name
     assert list(tmp_path.iterdir()) == [source]
-    complete_streaming(source, target, None, **PINNED)
+    complete_streaming(rankfill.complete, source, target, None, **PINNED)
     run_and_fail()
     assert relative(read(target, False), TRUTH) < 1e-5
 
@@ -102,7 +103,9 @@ def test_memory_follows_the_chunks_and_not_the_file(tmp_path, monkeypatch):
     data = hide(Case("cp", (200, 200, 200), 1).truth())
     np.save(source := tmp_path / "in.npy", data)
     with cluster.needed("dask").config.set(num_workers=2):
-        peak = peak_bytes(lambda: complete_streaming(source, tmp_path / "out.npy", None, model="cp", rank=1))
+        peak = peak_bytes(
+            lambda: complete_streaming(rankfill.complete, source, tmp_path / "out.npy", None, model="cp", rank=1)
+        )
     assert peak < data.nbytes / 3
 
 
@@ -119,4 +122,4 @@ def test_what_cannot_be_streamed_is_refused(tmp_path):
         (tmp_path / "a.csv", "out.npy", {}, "is none of them"),
     ]:
         with pytest.raises(ValueError, match=words):
-            complete_streaming(given, tmp_path / target, None, **options)
+            complete_streaming(rankfill.complete, given, tmp_path / target, None, **options)

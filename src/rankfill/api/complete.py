@@ -1,7 +1,6 @@
 """`rankfill.complete`: the best fill, with nothing to tune."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from typing import Any, Literal
@@ -10,26 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rankfill.api.arguments import (
-    axis_number,
-    checked_seed,
-    family_type,
-    model_options,
-    positive_integer,
     require_room_to_fill,
 )
 from rankfill.api.completion import Completion
 from rankfill.api.propensity import open_propensity
-from rankfill.completion.setting import BLENDED, Wishes
-from rankfill.compute.arrays import Array, Shape
+from rankfill.api.wishes import checked_wishes
+from rankfill.completion.setting import Wishes
 from rankfill.compute.threads import all_cores
-from rankfill.containers import Opened, broadcasting, open_data
+from rankfill.containers import Opened, open_data
 from rankfill.containers.lazy import is_lazy
-from rankfill.models import FAMILIES, Family
+from rankfill.files.markers import obvious_marker
 from rankfill.observations.cells import Cells, GappyArray
 from rankfill.propensity.chances import weighted
-from rankfill.tuning.ranks import MAX_RANK, Ladder
+from rankfill.tuning.ranks import MAX_RANK
 
-_CAUSES = "auto", "ignorable", "propensity", "value"
 _WEIGHT_CAP = 10
 
 
@@ -105,97 +98,22 @@ def complete(
     >>> result.rank, result.filled[2].round(6).tolist()
     (1, [3.0, 30.0, 300.0, 3000.0])
     """
+    options = dict(locals())
     if is_lazy(data):
-        options = dict(locals())
-        from rankfill.api.lazy import complete_lazily
+        from rankfill.api.lazy import complete_at_scale
 
-        return complete_lazily(**options)
-    seed, max_rank = checked_seed(seed), positive_integer("max_rank", max_rank)
-    if effort not in ("full", "quick"):
-        raise ValueError(f"effort must be 'full' or 'quick'; got {effort!r}.")
-    if missingness not in _CAUSES:
-        raise ValueError(f"missingness must be one of {', '.join(map(repr, _CAUSES))}; got {missingness!r}.")
+        return complete_at_scale(complete, options)
     with all_cores():
         opened = open_data(data, weights, index=index, value=value)
+        cells, wishes = opened.cells, checked_wishes(opened, options)
         _require_exact_copy(opened)
-        shape = opened.cells.shape
-        if isinstance(opened.cells, GappyArray):
-            require_room_to_fill(shape, opened.dtype)
-        model = _checked_model(model, rank)
-        kinds = _kinds(None if model in BLENDED else model, shape, views, split)
-        ladders = [Ladder(kind, shape, max_rank, model_options(kind, views, split)) for kind in kinds]
-        if model is None and (rank is not None or split is not None):
-            model = kinds[0].name
-        if missingness == "value" and model not in (None, *BLENDED):
-            raise ValueError(
-                "missingness='value' needs the 'gaussian' or 'bayesian' model. Leave out model= and rank=."
-            )
-        cells = opened.cells
-        if missingness == "propensity" and cells.count < prod(shape):
-            cells = weighted(cells, open_propensity(None, opened, seed))
-        wishes = Wishes(
-            ladders=ladders[:1] if model == "bayesian" else ladders,
-            pinned=None if rank is None else _pinned(ladders, rank),
-            model=model,
-            ordered=_checked_order(ordered, opened),
-            dated=opened.dated,
-            variables=opened.variables,
-            bounds=_checked_bounds(bounds, opened),
-            missingness=missingness,
-            limits=_checked_limits(below, above, opened),
-            fill_unseen=fill_unseen,
-            quick=effort == "quick",
-            seed=seed,
-        )
+        if data is not opened:  # a file has been checked, with its own options
+            _require_no_marker(cells, wishes)
+        if isinstance(cells, GappyArray):
+            require_room_to_fill(cells.shape, opened.dtype)
+        if missingness == "propensity" and cells.count < prod(cells.shape):
+            cells = weighted(cells, open_propensity(None, opened, wishes.seed))
         return Completion(replace(opened, cells=_with_capped_weights(cells)), wishes)
-
-
-def _checked_model(model: Any, rank: Any) -> str | None:
-    if model is None:
-        return None
-    if not isinstance(model, str) or (name := model.lower()) not in (*FAMILIES, *BLENDED):
-        raise ValueError(f"model must be one of {', '.join(map(repr, (*FAMILIES, *BLENDED)))}; got {model!r}.")
-    if name in BLENDED and rank is not None:
-        raise ValueError(f"model={name!r} learns its own rank. Leave rank= out.")
-    return name
-
-
-def _checked_order(ordered: Any, opened: Opened) -> tuple[int, ...] | None:
-    if ordered is None:
-        return None
-    axes = ordered if np.ndim(ordered) else [ordered]
-    return tuple(sorted({axis_number("ordered", axis, len(opened.cells.shape), opened.labels) for axis in axes}))
-
-
-def _checked_bounds(bounds: Any, opened: Opened) -> tuple[Array | None, Array | None]:
-    if not isinstance(bounds, Sequence | np.ndarray) or len(bounds) != 2:
-        raise ValueError(f"bounds must be a pair (lower, upper), with None for no limit; got {bounds!r}.")
-    lower, upper = (None if bound is None else broadcasting("bounds", bound, opened) for bound in bounds)
-    if lower is not None and upper is not None and np.any(lower > upper):
-        raise ValueError(f"bounds must have the lower limit first; got {bounds!r}.")
-    return lower, upper
-
-
-def _checked_limits(below: Any, above: Any, opened: Opened) -> tuple[Array, ...]:
-    given = {"below": below, "above": above}
-    limits = [broadcasting(name, np.nan if limit is None else limit, opened) for name, limit in given.items()]
-    limits = [np.where(np.isinf(limit), np.nan, limit) for limit in limits]
-    return () if all(np.isnan(limit).all() for limit in limits) else tuple(limits)
-
-
-def _kinds(model: str | None, shape: Shape, views: Sequence[int] | None, split: int | None) -> list[type[Family]]:
-    if model is None and views is None and split is None:
-        return list(map(family_type, ["matrix"] if len(shape) == 2 else ["cp", "tucker", "tt"]))
-    return [family_type(model if model is not None else "tucker" if views is None else "multiview")]
-
-
-def _pinned(ladders: list[Ladder], rank: Any) -> list[Family]:
-    """The families that can have this rank, or the first one's reason why it cannot."""
-    families = []
-    for ladder in ladders:
-        with suppress(ValueError):
-            families.append(ladder.kind.checked(ladder.shape, rank, **ladder.options))
-    return families or [ladders[0].kind.checked(ladders[0].shape, rank, **ladders[0].options)]
 
 
 def _with_capped_weights(cells: Cells) -> Cells:
@@ -203,6 +121,18 @@ def _with_capped_weights(cells: Cells) -> Cells:
     if cells.weights is None or (drawn := cells.sample(100_000).weights) is None:
         return cells
     return replace(cells, weights=np.minimum(cells.weights, _WEIGHT_CAP * np.quantile(drawn, 0.8)))
+
+
+def _require_no_marker(cells: Cells, wishes: Wishes) -> None:
+    values = cells.sample(1_000_000).values
+    if (marker := obvious_marker(values)) is None:
+        return
+    bound = wishes.bounds[marker > 0]
+    if bound is None or not np.any(np.sign(marker) * (bound - marker) >= 0):
+        raise ValueError(
+            f"data holds {marker:g}, which lies far from all other values and looks like a marker for gaps. If it is, "
+            f"replace it with NaN; if it is data, say so with bounds={(-np.inf, np.inf)}."
+        )
 
 
 def _require_exact_copy(opened: Opened) -> None:

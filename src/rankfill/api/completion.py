@@ -87,9 +87,13 @@ class Completion:
             return self._wrap(self._filling.mean())
 
     def predict(self, coords: ArrayLike) -> Array:
-        """The values of `filled` at the cells in an (n, order) integer array, without forming it."""
+        """The values of `filled` at some cells, without forming it.
+
+        `coords` is an (n, order) array of positions or, for labelled data, a DataFrame with a column of labels for
+        each axis.
+        """
         with all_cores():
-            return self._filling.mean(checked_coords(coords, self.shape))
+            return self._filling.mean(self._cells(coords))
 
     def interval(self, level: float = 0.9, coords: ArrayLike | None = None) -> tuple[Any, Any]:
         """Lower and upper ends that hold the value that was not recorded, in the share `level` of the gaps.
@@ -101,7 +105,7 @@ class Completion:
             raise ValueError(f"level must lie between 0 and 1, such as 0.9; got {level!r}.")
         with all_cores():
             if coords is not None:
-                lower, upper = self._filling.interval(level, checked_coords(coords, self.shape))
+                lower, upper = self._filling.interval(level, self._cells(coords))
                 return lower, upper
             require_room_to_fill((2, *self.shape), self._filling.dtype)
             lower, upper = map(self._wrap, self._filling.interval(level))
@@ -158,6 +162,13 @@ class Completion:
     def _outcome(self) -> Outcome:
         """Data with no gaps is fitted only if new slices come."""
         return _solved(self._filling.observed, self._wishes)
+
+    def _cells(self, coords: Any) -> Array:
+        if self._labels and hasattr(coords, "columns"):
+            from rankfill.containers.axes import positions
+
+            coords = positions(coords, self._labels)
+        return checked_coords(coords, self.shape)
 
     def _describe(self, outcome: Outcome) -> None:
         for method, share in sorted(zip(outcome.methods, outcome.shares.tolist(), strict=True), key=lambda p: -p[1]):

@@ -30,7 +30,7 @@ _PROOF_PARAMETERS = 1600  # up to which `certify` uses exact arithmetic
 _PROOF_WORK = 3e6  # cells times rank, up to which it is asked for numerical evidence
 
 
-def inspection(opened: Opened, seed: int) -> dict[str, Any]:
+def inspection(opened: Opened, seed: int, **limits: Any) -> dict[str, Any]:
     """In JSON's types. None stands for a question that does not arise, or is out of reach."""
     cells, size = opened.cells, prod(opened.cells.shape)
     labels = list((opened.labels or {}).items())
@@ -45,7 +45,7 @@ def inspection(opened: Opened, seed: int) -> dict[str, Any]:
         found["gap_shapes"] = _shapes(cells, names) if size <= LARGEST_GRID else None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # they concern fits that nobody is given
-        chances, trial = estimate_propensity(opened, seed=seed), complete(opened, effort="quick", seed=seed)
+        chances, trial = estimate_propensity(opened, seed=seed), complete(opened, effort="quick", seed=seed, **limits)
     sentence = cause_sentence(trial._outcome, opened.labels).removeprefix("Gaps: ")
     return found | {
         "uniform": {"is_uniform": bool(chances.is_uniform), "p_value": chances.p_value},

@@ -142,7 +142,7 @@ class LazyCompletion:
             return f"The {size} array has no gaps."
         gaps = prod(self.shape) - self._opened.cells.count
         lines = [
-            f"Filled {gaps - self.unfilled:,} of {gaps:,} gaps in a {size} array, lazily",
+            f"Filled {gaps - self.unfilled:,} of {gaps:,} gaps in the {size} array, lazily",
             f"Model: {self.model} of rank {self.rank}"
             + ", weighted by propensity" * (self.missingness == "propensity"),
             "The data is too large to load, so only the models that scale were tried: the plain low-rank ones",

@@ -14,7 +14,7 @@ from rankfill.api.certify import Certificate, certify
 from rankfill.api.determine import RankFinding, determine_rank
 from rankfill.api.fit import Fit
 from rankfill.api.notices import UnderdeterminedWarning
-from rankfill.api.summary import choices, doubts, cause_sentence
+from rankfill.api.summary import cause_sentence, choices, doubts
 from rankfill.compute.arrays import Array
 from rankfill.compute.threads import all_cores
 from rankfill.containers import Opened

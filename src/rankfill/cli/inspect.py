@@ -31,5 +31,5 @@ def inspect(
     from rankfill.api.inspection import in_words, inspection
 
     file = (reading or Reading()).open(source)
-    found = inspection(file.opened, seed)
+    found = inspection(file.opened, seed, **file.limits)
     print(json_format.dumps(found, indent=2) if json else "\n".join([*file.notes, *in_words(found)]))

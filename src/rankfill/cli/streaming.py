@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import rankfill
 from rankfill.cli.source import Reading, names
 from rankfill.completion.setting import BLENDED
 from rankfill.files import lazy
@@ -34,4 +35,4 @@ def streamed(source: Path, output: Path, scheduler: str | None, reading: Reading
             array = getattr(data, "data", data)
             first = np.asarray(array.blocks[(0,) * array.ndim])
             without_markers(first, Request(exact_values=reading.exact_values), lambda _: str(source))
-    return lazy.complete_streaming(source, output, scheduler, **columns, **options)
+    return lazy.complete_streaming(rankfill.complete, source, output, scheduler, **columns, **options)

@@ -1,10 +1,11 @@
 """Whether the gaps depend on the value, and in which variables."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from rankfill.completion.beliefs import Ensemble
 from rankfill.completion.gaps import Kind
 from rankfill.completion.race import Entrant, Race
 from rankfill.completion.setting import Setting
@@ -63,8 +64,12 @@ def suspicion(race: Race, leader: Entrant) -> Suspicion | None:
     # The rarer of gaps and observed cells tells more.
     marked, sign = (gaps, -1) if count <= cells.count else (cells.sample(2 * _CELLS).coords, 1)
 
+    belief = leader.beliefs[0]
+    if isinstance(belief, Ensemble):  # a few draws tell as much
+        belief = replace(belief, models=belief.models[:: -(-len(belief.models) // 3)])
+
     def predict(coords: Array) -> Array:
-        means = leader.beliefs[0].mean(coords)
+        means = belief.mean(coords)
         if not leader.scale.is_centred:
             means = race.survey.linear.forward(leader.scale.backward(means, coords), coords)
         return np.where(pick(lost, coords), np.nan, means.clip(-4, 4))

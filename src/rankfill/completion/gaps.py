@@ -55,8 +55,8 @@ class GapShapes:
     runs: dict[int, Array]  # the axes along which gaps come in runs, with the gaps that do
 
     @classmethod
-    def of(cls, seen: Array, wanted: Array) -> Self:
-        """`wanted` marks the gaps that are to be filled."""
+    def of(cls, seen: Array, wanted: Array, informed: Array | None = None) -> Self:
+        """`wanted` marks the gaps that are to be filled, and `informed` those with a known limit."""
         kinds = np.where(wanted, Kind.SCATTERED, Kind.NONE).astype(np.uint8)
         corners, runs = np.arange(seen.size, dtype=np.int32).reshape(seen.shape), {}
         for mode in range(seen.ndim):
@@ -64,11 +64,13 @@ class GapShapes:
                 long, steps = found
                 kinds[long], runs[mode] = Kind.OUTAGE, long
                 corners -= steps * prod(seen.shape[mode + 1 :])
+        known = seen if informed is None else seen | informed
         for mode in range(seen.ndim):
-            for empty in np.flatnonzero(~seen.any(axis=tuple(n for n in range(seen.ndim) if n != mode))):
-                at: tuple[Any, ...] = (*[slice(None)] * mode, empty)
+            empty = np.flatnonzero(~known.any(axis=tuple(n for n in range(seen.ndim) if n != mode)))
+            for run in np.split(empty, np.flatnonzero(np.diff(empty) > 1) + 1) if len(empty) else ():
+                at: tuple[Any, ...] = (*[slice(None)] * mode, run)
                 kinds[at] = np.where(wanted[at], Kind.EMPTY_SLICE, Kind.NONE)
-                corners[at] = empty * prod(seen.shape[mode + 1 :])
+                corners[at] = run[0] * prod(seen.shape[mode + 1 :])
         return cls(kinds, corners, runs)
 
     @cached_property
@@ -83,7 +85,7 @@ class GapShapes:
         _, starts, sizes = np.unique(self.corners.ravel()[places], return_index=True, return_counts=True)
         density = cells.count / cells.values.size
         most = int(_LARGEST_OUTAGE * fold_size(cells.count) / density)
-        sizes = np.minimum(sizes, most if kind == Kind.OUTAGE else sizes * (sizes <= most))
+        sizes = np.minimum(sizes, most)
         drawn = rng.integers(len(sizes), size=int(2 * wanted / density / max(sizes.mean(), 1)) + 1)
         drawn = drawn[: 1 + np.searchsorted(sizes[drawn].cumsum(), wanted / density)]
         groups = np.repeat(np.arange(len(drawn)), sizes[drawn])

@@ -69,10 +69,8 @@ class Joint:
         race, folds = self.race, self._folds
         if self._is_hinted:
             folds = self._on_likeliest_scale()
-            data = [folds[0].scale.rounded(rest) for rest, _ in race.folds]
             for step in range(1 if race.wishes.quick else _ROUNDS):
-                jobs = list(zip(folds, data, strict=True))
-                folds = self._estimated(parallel_map(partial(self._continued, _ROUND, step + 1), jobs))[0]
+                folds = self._round(folds, step + 1)[0]
         return self._continued(2 * _ROUND, 0, (folds[0], folds[0].scale.rounded(cells)))
 
     def errors(self, forecast: Selected) -> dict[str, tuple[float, float]]:
@@ -123,14 +121,18 @@ class Joint:
     def _on_likeliest_scale(self) -> list[Selected]:
         """The squared error on observed cells says little of the tail that is lost, so the likelihood chooses."""
         race, leader = self.race, self.entrants[0]
-        if len(scales := race.survey.scales()) == 1:
+        if len(scales := race.survey.scales()) == 1 or race.wishes.quick:
             return self._folds
         pilots = race.run([(leader.method, scale, None) for scale in scales], _ROUND)
-        best = max(pilots, key=lambda pilot: self._estimated(self._started([pilot]))[1]).scale
+        best = max(pilots, key=lambda pilot: self._round(self._estimated(self._started([pilot]))[0], 1)[1]).scale
         if best.power != leader.scale.power:
             self.entrants = race.run([(entrant.method, best, None) for entrant in self.entrants], 1)
             self._folds = self._estimated(self._started(self.entrants))[0]
         return self._folds
+
+    def _round(self, folds: Sequence[Selected], step: int) -> tuple[list[Selected], float]:
+        jobs = [(fold, fold.scale.rounded(rest)) for fold, (rest, _) in zip(folds, self.race.folds, strict=True)]
+        return self._estimated(parallel_map(partial(self._continued, _ROUND, step), jobs))
 
     def _estimated(self, folds: Sequence[Selected]) -> tuple[list[Selected], float]:
         """The folds with a new selection, and its likelihood in the data's units."""
@@ -174,7 +176,7 @@ class Joint:
             belief = self.entrants[k].method.fit(cells, length, rng, getattr(last, "base", last), hints)
             return belief if hints is None else Unhinted(belief, hints)
 
-        beliefs = parallel_map(fit, range(len(self.entrants)))
+        beliefs = parallel_map(fit, range(len(forecast.members)))
         return replace(forecast, members=[Member(forecast.scale, belief) for belief in beliefs])
 
     def _hints(self, forecast: Selected) -> Hints:

@@ -56,11 +56,11 @@ def best_fill(setting: Setting) -> Outcome:
     outliers = gross_errors(race, trial, leader)
     cells = setting.cells.without(outliers) if len(outliers) else setting.cells
 
-    # Only a model with noise leaves room for gaps to differ from what it predicts.
-    noisy = sorted((entrant for entrant in entrants if entrant.method.name in BLENDED), key=lambda e: e.loss)
-    if noisy and leader.loss > _EXACT and wishes.missingness in ("auto", "value"):
+    # Only noise leaves room for gaps to differ from what a model predicts.
+    if leader.loss > _EXACT and wishes.missingness in ("auto", "value") and wishes.model in (None, *BLENDED):
         found = None if wishes.limits else suspicion(race, leader)
-        if found or (wishes.limits and len(some_gaps(setting, 100, np.random.default_rng(0))[0])):
+        is_open = found or (wishes.limits and len(some_gaps(setting, 100, np.random.default_rng(0))[0]))
+        if is_open and (noisy := race.with_noise(entrants)):
             from rankfill.completion.joint import Joint  # SciPy's optimiser is slow to load
 
             joint = Joint(race, noisy, found, trial)
@@ -159,10 +159,8 @@ def _untried(race: Race) -> tuple[Forecast, list[Method]]:
 
 def _bounds(setting: Setting, exact: bool) -> tuple[Array, Array]:
     """A variable that is never negative stays so. In an exact fit, that may be chance unless it holds for all."""
-    lowest, (lower, upper) = setting.survey.lowest, setting.wishes.bounds
-    upper = np.full((1,) * lowest.ndim, np.inf) if upper is None else np.where(np.isnan(upper), np.inf, upper)
-    floor = np.where(((lowest.min(keepdims=True) if exact else lowest) >= 0) & (upper.min() > 0), 0, -np.inf)
-    return floor if lower is None else np.where(np.isnan(lower), floor, lower), upper
+    lowest = setting.survey.lowest
+    return setting.wishes.bounds_over(lowest.min(keepdims=True) if exact else lowest)
 
 
 def _within_limits(bounds: tuple[Array, Array], limits: tuple[Array, ...]) -> tuple[Array, Array]:

@@ -1,10 +1,8 @@
 """The methods' trials on held-out cells, in which losers are dropped early."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from math import prod
 
 import numpy as np
@@ -13,6 +11,7 @@ from rankfill.completion.beliefs import Belief
 from rankfill.completion.forecast import Member
 from rankfill.completion.gaps import Held, Kind, hold_out
 from rankfill.completion.methods import BayesianCP, KroneckerGaussian, Mean, Method, OneFit, Plain
+from rankfill.completion.pacer import Pacer
 from rankfill.completion.scales import Scale
 from rankfill.completion.setting import BLENDED, Setting
 from rankfill.completion.survey import Survey
@@ -33,10 +32,8 @@ _CLOSE = 1.15  # the ratio of squared errors within which a loser goes on
 _BAYES_CLOSE = 2.0  # the same for the plain fit that stands in for the Bayesian one
 _LADDER_TIME = 2e8, 1.5e3  # nanoseconds in all and for each cell, spent on plain fits however far behind they are
 _BAYES_TIME = 6e8, 8e3
-_NEARLY_EXACT = 1e-3  # a squared error, relative to the variance, that hints at an exactly low rank
-_OUTCLASSED = 3  # the ratio by which a smaller plain fit ends a climb
-_STEEP = 1.5
 _BAYES_RANK = 32
+_FEWEST_SWEEPS = 50
 _MOST_FOLDS = 5
 _FOLD_CELLS = 250_000
 _THREADED = 20_000  # cells; smaller jobs would only wait for the interpreter
@@ -72,7 +69,8 @@ class Race:
             covered = Engine(rest, rest.shape, 1).support.covers(held.cells.coords)
             if (held := held.select(covered | (held.kinds == Kind.EMPTY_SLICE))).cells.count:
                 self.folds.append((rest, held))
-        self._spent, self._climbs = 0.0, defaultdict[str, list[tuple[int, float]]](list)
+        budget = self._time(_LADDER_TIME) * len(self.folds) ** 0.5
+        self._pacer = Pacer(self.cells, budget, self._against_gaussian)
         self.survey = setting.survey
         if self.folds and self.wishes.model in (None, *BLENDED):
             self.survey = self._better_units()
@@ -98,24 +96,25 @@ class Race:
         """Those worth blending. A low-rank fit that is exact ends the race."""
         if self.wishes.model == "gaussian":
             return self._gaussians
-        if self.wishes.model is None and not np.ptp(self.survey.sample.values):
+        if self.wishes.model is None and not (self.setting.suspects.count or np.ptp(self.survey.sample.values)):
             return [self.mean]
-        scores = self._plain_scores()
-        best = choose(scores) if scores else None
-        plain = [] if best is None else [self._from_score(best)]
-        if plain and self.wishes.model not in (None, "bayesian"):
-            return plain
-        if best is not None and best.is_exact:
+        plain = [self._from_score(choose(self._scores))] if self._scores else []
+        if self.wishes.model is not None:
+            return self._bayesians if self.wishes.model == "bayesian" else plain
+        # A climb also settles where it has found nothing, and noise may be smooth along an ordered axis.
+        is_enough = plain and self._pacer.is_settled and plain[0].loss < self.mean.loss / 2 and not self.setting.ordered
+        if is_enough or (plain and choose(self._scores).is_exact):
             return plain + (self._gaussians[:1] if (self.held.kinds == Kind.EMPTY_SLICE).any() else [])
-        rank = next((int(s.candidate.rank) for s in scores if s.candidate.name in ("cp", "matrix")), 1)  # type: ignore[arg-type]
-        if self.wishes.model == "bayesian":
-            return self._bayesians(rank)
-        behind = plain and self._gaussians and plain[0].loss > _BAYES_CLOSE * self._gaussians[0].loss
-        return (
-            plain
-            + self._gaussians
-            + ([] if behind or (self.wishes.quick and self._gaussians) else self._bayesians(rank))
-        )
+        if self._gaussians and (
+            self.wishes.quick or (plain and plain[0].loss > _BAYES_CLOSE * self._gaussians[0].loss)
+        ):
+            return plain + self._gaussians
+        return plain + self._gaussians + self._bayesians
+
+    def with_noise(self, entrants: Sequence[Entrant]) -> list[Entrant]:
+        """Those that can take hints, the best first. Where a plain fit sufficed, they are tried only now."""
+        found = [entrant for entrant in entrants if entrant.method.name in BLENDED]
+        return sorted(found or self._bayesians or self._gaussians, key=lambda entrant: entrant.loss)
 
     def prepared(self, cells: Cells, scale: Scale) -> Cells:
         if scale.is_centred:
@@ -164,14 +163,19 @@ class Race:
             else together
         )
 
-    def _bayesians(self, plain_rank: int) -> list[Entrant]:
-        scales = [self._gaussians[0].scale] if self._gaussians else self.survey.scales()
-        return self._on_best_scales(self._bayesian(plain_rank), scales, 1)
+    @cached_property
+    def _bayesians(self) -> list[Entrant]:
+        ranks = (np.max(score.candidate.rank) for score in self._scores if score.candidate.name in ("cp", "matrix"))
+        method = self._bayesian(int(next(ranks, 1)))
+        if method.rank > _BAYES_RANK and method.sweeps <= _FEWEST_SWEEPS and self.wishes.model is None:
+            return []  # at such a rank it would take longer than all else, and gain little
+        is_scaled = "_gaussians" in vars(self) and self._gaussians
+        return self._on_best_scales(method, [self._gaussians[0].scale] if is_scaled else self.survey.scales(), 1)
 
     def _bayesian(self, plain_rank: int) -> BayesianCP:
         rank = max(min(2 * plain_rank + 6, _BAYES_RANK), plain_rank + 2)
         each = (len(self.folds) + 1) * sweep_time(self.cells, CPFamily.of_size(self.cells.shape, rank))
-        sweeps = np.clip(self._time(_BAYES_TIME) / each, 15 if self.wishes.quick else 50, 300)
+        sweeps = np.clip(self._time(_BAYES_TIME) / each, _FEWEST_SWEEPS / (3 if self.wishes.quick else 1), 300)
         return BayesianCP(rank, plain_rank, round(sweeps))
 
     def _on_best_scales(self, method: Method, scales: list[Scale], most: int) -> list[Entrant]:
@@ -180,7 +184,8 @@ class Race:
         pilots = self.run([(method, scale, None) for scale in scales], _PILOT)[: 1 if self.wishes.quick else most]
         return self.run([(method, e.scale, e) for e in pilots if e.loss <= _CLOSE * pilots[0].loss], 1 - _PILOT)
 
-    def _plain_scores(self) -> list[Score]:
+    @cached_property
+    def _scores(self) -> list[Score]:
         wishes, tests = self.wishes, []
         for _, held in self.folds:
             tests.append(self.prepared(held.cells.select(held.kinds != Kind.EMPTY_SLICE), self.plain_scale).as_list())
@@ -188,39 +193,16 @@ class Race:
             (max(family.widths) for family in wishes.pinned or []), default=max(WIDEST, wishes.ladders[0].max_rank)
         )
         engine = Engine(self.prepared(self.cells, self.plain_scale), wishes.ladders[0].at(1).shape, widest)
-        self._contest = Contest(engine, wishes.seed, tests)
-        if len(self._contest.folds) < len(self.folds):
+        contest = Contest(engine, wishes.seed, tests)
+        if len(contest.folds) < len(self.folds):
             return []
         if wishes.pinned:
-            return [self._contest.score(LowRank(family)) for family in wishes.pinned]
-        return search(self._contest, wishes.ladders, self._has_hope)
+            return [contest.score(LowRank(family)) for family in wishes.pinned]
+        return search(contest, wishes.ladders, self._pacer.has_hope)
 
-    def _has_hope(self, score: Score) -> bool:
-        """Once its time is spent, a plain fit must be near the Gaussian model, or be gaining on it ever faster."""
-        assert isinstance(score.candidate, LowRank)
-        climb, point = self._climbs[score.candidate.name], (score.candidate.parameters, score.loss + 1e-300)
-        if is_new := point not in climb:
-            climb.append(point)
-            sweeps = sum(trial.sweeps + 4 for trial in score.trials if isinstance(trial, Fitted))
-            self._spent += sweeps * sweep_time(self.cells, score.candidate.family)
-        budget = self._time(_LADDER_TIME) * len(self.folds) ** 0.5
-        if is_new and self._spent < budget:
-            return True
-        size, least = min(chain(*self._climbs.values()), key=lambda other: other[1])
-        if point[0] > size and point[1] > _OUTCLASSED * least:
-            return False
-        if self._gaussians:
-            ratio = self._from_score(score, spread=False).loss / self._gaussians[0].loss
-            if ratio < 1 or not is_new:
-                return ratio < _CLOSE
-            is_near = ratio < _CLOSE or self._gaussians[0].loss < _NEARLY_EXACT
-        if not is_new or ((not self._gaussians or is_near) and self._spent < 4 * budget):
-            return True
-        # Real data loses error as a low power of the parameters, and a low rank shows as a steepening fall.
-        sizes, losses = np.diff(np.log(climb[-3:]), axis=0).T
-        slopes = -losses / np.maximum(sizes, 1e-9)
-        steep = _STEEP if self._spent > 4 * budget else 1
-        return len(slopes) < 2 or bool(slopes[1] > min(max(1.1 * slopes[0], 0), steep))
+    def _against_gaussian(self, score: Score) -> tuple[float, float] | None:
+        """The losses of a plain fit and of the Gaussian model, if that applies."""
+        return (self._from_score(score, spread=False).loss, self._gaussians[0].loss) if self._gaussians else None
 
     def _time(self, allowance: tuple[float, float]) -> float:
         return (allowance[0] + allowance[1] * self.cells.count) / (5 if self.wishes.quick else 1)

@@ -10,9 +10,9 @@ import numpy as np
 from rankfill.completion.gaps import GapShapes
 from rankfill.completion.order import ordered_axes, spikes
 from rankfill.completion.survey import Survey, survey
-from rankfill.compute.arrays import Array
+from rankfill.compute.arrays import Array, margins
 from rankfill.models import Family
-from rankfill.models.kronecker import is_short
+from rankfill.models.covariances import is_short
 from rankfill.observations.cells import CellList, Cells, GappyArray
 from rankfill.observations.support import Support
 from rankfill.solvers.engine import Engine
@@ -39,6 +39,12 @@ class Wishes:
     fill_unseen: bool = False
     quick: bool = False
     seed: int = 0
+
+    def bounds_over(self, lowest: Array) -> tuple[Array, Array]:
+        """The bounds, with zero as the lower one where none is given and the `lowest` value is not negative."""
+        lower, upper = (np.full((1,) * lowest.ndim, np.nan) if bound is None else bound for bound in self.bounds)
+        upper = np.where(np.isnan(upper), np.inf, upper)
+        return np.where(np.isnan(lower), np.where((lowest >= 0) & (upper.min() > 0), 0, -np.inf), lower), upper
 
     def allow(self, method: str) -> bool:
         return self.model in (None, method)
@@ -85,12 +91,16 @@ class Setting:
         long = [n for n, length in enumerate(cells.shape) if n not in ordered and not is_short(length, size // length)]
         if is_gaussian := wishes.allow("gaussian") and len(long) <= 1:
             support = support.along([n for n in ordered if n != wishes.variables])
-        seen = cells.seen()
+        seen, informed = cells.seen(), None
+        if wishes.limits and is_gaussian and support.group_count == 1:  # a known limit says something of its slices
+            informed = ~seen & ~(np.isnan(wishes.limits[0]) & np.isnan(wishes.limits[1]))
+            groups = [np.where(count > 0, 0, own) for count, own in zip(margins(informed), support.groups, strict=True)]
+            support = replace(support, groups=groups)
         wanted, unseen = ~seen if support.is_whole else ~seen & support.grid(), 0
         if wishes.dated and not wishes.fill_unseen and len(wishes.dated) < seen.ndim - 1:
             never = ~seen.any(axis=wishes.dated, keepdims=True) & wanted.any(axis=wishes.dated, keepdims=True)
             wanted, unseen = wanted & ~never, int(never.sum())
-        suspects, shapes = replace(cells, hidden=~doubted).as_list(), GapShapes.of(seen, wanted)
+        suspects, shapes = replace(cells, hidden=~doubted).as_list(), GapShapes.of(seen, wanted, informed)
         return type(self)(wishes, cells, self.survey, suspects, support, ordered, shapes, is_gaussian, unseen)
 
 

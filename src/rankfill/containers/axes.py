@@ -134,3 +134,15 @@ def _numbers(labels: Any) -> Array | None:
     if labels.str.replace(r"(?:19|20)\d\d(?:\W?[QMW]\d\d?)?", "\n", regex=True).nunique() == 1 < len(labels):
         return labels.str.replace(r"(?<=[QMW])(\d)\b", r"0\1", regex=True).to_numpy()
     return None
+
+
+def positions(frame: pd.DataFrame, labels: Labels) -> Array:
+    """The cells that the rows of a table name, in a column for each axis."""
+    if absent := [name for name in labels if name not in map(str, frame.columns)]:
+        raise ValueError(f"coords needs a column of labels for each axis, and has none for {absent[0]!r}.")
+    columns = []
+    for name, names in labels.items():
+        codes, asked = pd.factorize(frame.rename(columns=str)[name], use_na_sentinel=False)
+        axis = Axis(name, pd.Index(names), np.arange(len(names)))
+        columns.append(axis.find(list(map(label_name, asked)), "coords")[codes])
+    return np.column_stack(columns)

@@ -38,7 +38,7 @@ class FrameWrap:
         absent = self.layout.absent()
         if len(absent := absent[~np.isnan(self.layout.take(array, absent)).all(axis=1)]):
             rows, rest = np.concatenate([rows, absent]), self._extended(absent)
-        values, parts = self.layout.take(array, rows), [rest.reset_index(drop=True)]
+        values, parts = self.layout.take(array, rows), [rest.reset_index(drop=True)] if rest.shape[1] else []
         for dtype in dict.fromkeys(self.dtypes):
             chosen = np.flatnonzero(np.array(self.dtypes) == dtype)
             parts.append(pd.DataFrame(values[:, chosen], columns=np.take(self.values, chosen)).astype(dtype))
@@ -50,7 +50,7 @@ class FrameWrap:
         """With further rows that hold only their keys."""
         count, index = len(self.rest), self.rest.index
         levels = pd.DataFrame({-1 - k: index.get_level_values(k) for k in range(index.nlevels)})
-        table = pd.concat([levels, self.rest.reset_index(drop=True)], axis=1)
+        table = pd.concat([levels, self.rest.reset_index(drop=True)], axis=1) if self.rest.shape[1] else levels
         columns = {place: _longer(column, count + len(absent)) for place, column in table.items()}
         for place, axis, codes in zip(self.keys, self.layout.keys, absent.T, strict=True):
             own, added = table[place], pd.Series(axis.labels[codes])

@@ -34,13 +34,13 @@ def needs_streaming(path: Path) -> bool:
     return False
 
 
-def complete_streaming(source: Path, target: Path, scheduler: str | None = None, **options: Any) -> Any:
+def complete_streaming(
+    complete: Callable[..., Any], source: Path, target: Path, scheduler: str | None = None, **options: Any
+) -> Any:
     """Fill a file, on the cluster at `scheduler` if one is given, whose workers must see both paths.
 
-    The options are those of `rankfill.complete`. The output appears only once it is whole.
+    The options are those of `complete`. The output appears only once it is whole.
     """
-    from rankfill.api.lazy import complete_lazily
-
     source, target = Path(source).absolute(), Path(target).absolute()
     if (kind := target.suffix.lower()) not in (".npy", ".zarr", *_NETCDF):
         raise ValueError(f"Large data is written to .zarr, .npy or .nc, so {target.name} cannot be the output.")
@@ -50,7 +50,7 @@ def complete_streaming(source: Path, target: Path, scheduler: str | None = None,
         path = stack.enter_context(replacing_path(target, source))
         stack.enter_context(_own_threads() if scheduler is None else _connected(scheduler))
         data, rest = stack.enter_context(lazily_opened(source, options))
-        result = complete_lazily(data, **options)
+        result = complete(data, **options)
         filled = result.filled
         if kind == ".npy":
             _write_npy(filled if rest is None else filled.data, path)

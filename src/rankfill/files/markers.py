@@ -30,6 +30,14 @@ def without_markers(values: Array, request: Request, place: Callable[[int], str]
     return values
 
 
+def obvious_marker(values: Array) -> float | None:
+    """A row of nines or the like that stands apart."""
+    ends = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
+    if any(_NINES.fullmatch(f"{float(end):.7g}") for end in ends) and (found := _undeclared(values)) is not None:
+        return float(found) if _NINES.fullmatch(f"{float(found):.7g}") else None
+    return None
+
+
 def _undeclared(values: Array) -> np.generic | None:
     """A row of nines or the like that stands apart, or the one negative number, repeated, among positives."""
     if values.size > _SAMPLE:  # a marker lies at an end, so the ends join the sample

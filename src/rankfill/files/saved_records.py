@@ -23,8 +23,9 @@ from rankfill.completion.selected import Selected, Selection
 from rankfill.completion.setting import Wishes
 from rankfill.compute.arrays import Array
 from rankfill.models import FAMILIES
+from rankfill.models.covariances import Full, Independent, Stationary
 from rankfill.models.cp import CP, CPFamily, MatrixFamily
-from rankfill.models.kronecker import Full, Independent, Kronecker, Stationary
+from rankfill.models.kronecker import Kronecker
 from rankfill.models.multiview import MultiView, MultiViewFamily
 from rankfill.models.tt import Train, TrainFamily
 from rankfill.models.tucker import Tucker, TuckerFamily

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rankfill.compute.arrays import Array, margins, mode_product
-from rankfill.models.kronecker import Full, Independent, Kronecker
+from rankfill.models.covariances import Full, Independent
+from rankfill.models.kronecker import Kronecker
 
 _DRAW = 0.1, 20  # the last step's share of the whole move, and the most steps
 _MEAN = 0.01, 100
