@@ -43,6 +43,12 @@ class Joint:
     ) -> None:
         self.race, self.suspicion, self.ignoring = race, suspicion, ignoring
         self.gaps, self._gap_count = some_gaps(race.setting, _SAMPLE, np.random.default_rng(race.wishes.seed))
+        # The gaps of a slice with no observed cell would each count the same wild guess again.
+        is_told = np.all(
+            [counts[at] for counts, at in zip(race.setting.support.counts, self.gaps.T, strict=True)], axis=0
+        )
+        if is_told.any():
+            self.gaps, self._gap_count = self.gaps[is_told], self._gap_count * is_told.mean()
         self.entrants = [entrant for entrant in entrants if entrant.scale is entrants[0].scale]
         used = self._started(self.entrants)[0].weights[: Kind.EMPTY_SLICE + int(Kind.EMPTY_SLICE in ignoring.kinds)]
         self.entrants = list(compress(self.entrants, used.sum(axis=0)))

@@ -14,7 +14,6 @@ from rankfill.tuning.contest import Score
 
 _CLOSE = 1.15  # the ratio of squared errors within which a loser goes on
 _OUTCLASSED = 3  # and that by which a smaller plain fit ends a climb
-_OVERTIME = 4  # budgets, for a climb that is close
 _NEARLY_EXACT = 1e-3  # a squared error, relative to the variance, that hints at an exactly low rank
 _STEEP = 1.5
 _FEW_PARAMETERS = 0.02  # for each cell; a better estimate of so few could gain about 1%
@@ -23,8 +22,11 @@ _FEW_PARAMETERS = 0.02  # for each cell; a better estimate of so few could gain 
 class Pacer:
     """`budget` is in estimated nanoseconds. `rival` starts another method, so it waits until that is spent."""
 
-    def __init__(self, cells: Cells, budget: float, rival: Callable[[Score], tuple[float, float] | None]) -> None:
+    def __init__(
+        self, cells: Cells, budget: float, rival: Callable[[Score], tuple[float, float] | None], overtime: int
+    ) -> None:
         self._cells, self._budget, self._rival, self._spent = cells, budget, rival, 0.0
+        self._overtime = overtime  # in budgets, for a climb that is close
         self._climbs = defaultdict[str, list[tuple[int, float]]](list)  # each rung's parameters and loss
 
     @property
@@ -53,7 +55,7 @@ class Pacer:
             return False
         # Real data loses error as a low power of the parameters, and a low rank shows as a steepening fall.
         sizes, losses = np.diff(np.log(climb[-3:]), axis=0).T
-        slopes, has_time = -losses / np.maximum(sizes, 1e-9), self._spent < _OVERTIME * self._budget
+        slopes, has_time = -losses / np.maximum(sizes, 1e-9), self._spent < self._overtime * self._budget
         if is_new and (len(slopes) < 2 or slopes[1] > min(max(1.1 * slopes[0], 0), 1 if has_time else _STEEP)):
             return True
         if is_new and len(slopes) == 2 and max(slopes) > _STEEP and rung[1] < _CLOSE * least:

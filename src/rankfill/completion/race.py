@@ -32,6 +32,7 @@ _CLOSE = 1.15  # the ratio of squared errors within which a loser goes on
 _BAYES_CLOSE = 2.0  # the same for the plain fit that stands in for the Bayesian one
 _LADDER_TIME = 2e8, 1.5e3  # nanoseconds in all and for each cell, spent on plain fits however far behind they are
 _BAYES_TIME = 6e8, 8e3
+_OVERTIME = 4
 _BAYES_RANK = 32
 _FEWEST_SWEEPS = 50
 _MOST_FOLDS = 5
@@ -70,7 +71,7 @@ class Race:
             if (held := held.select(covered | (held.kinds == Kind.EMPTY_SLICE))).cells.count:
                 self.folds.append((rest, held))
         budget = self._time(_LADDER_TIME) * len(self.folds) ** 0.5
-        self._pacer = Pacer(self.cells, budget, self._against_gaussian)
+        self._pacer = Pacer(self.cells, budget, self._against_gaussian, 1 if self.wishes.quick else _OVERTIME)
         self.survey = setting.survey
         if self.folds and self.wishes.model in (None, *BLENDED):
             self.survey = self._better_units()
@@ -179,9 +180,12 @@ class Race:
         return BayesianCP(rank, plain_rank, round(sweeps))
 
     def _on_best_scales(self, method: Method, scales: list[Scale], most: int) -> list[Entrant]:
+        if self.wishes.quick:  # the least skewed scale is most often the best
+            sample = self.survey.sample
+            scales = [min(scales, key=lambda scale: abs(np.mean(scale.forward(sample.values, sample.coords) ** 3)))]
         if len(scales) == 1:
             return self.run([(method, scales[0], None)], 1)
-        pilots = self.run([(method, scale, None) for scale in scales], _PILOT)[: 1 if self.wishes.quick else most]
+        pilots = self.run([(method, scale, None) for scale in scales], _PILOT)[:most]
         return self.run([(method, e.scale, e) for e in pilots if e.loss <= _CLOSE * pilots[0].loss], 1 - _PILOT)
 
     @cached_property

@@ -1,6 +1,7 @@
 """Which observed cells are independent under a model: by counting if possible, then exactly, then numerically."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -22,6 +23,7 @@ from rankfill.rank.numerical import NullSpaces, UndecidedError
 Value = TypeVar("Value")
 
 _LARGEST_CP = 5000  # parameters, for a dimension that has to be computed
+_PLENTY = 10  # cells for each parameter
 _WORTH_PEELING = 1e-3  # the share of a large pattern that a round must remove
 
 
@@ -189,6 +191,12 @@ class Pattern:
 
     @cached_property
     def _seems_rigid(self) -> bool:
+        """What a part of the cells holds fast, all of them do, and a part is far quicker to test."""
+        if len(self.coords) > 4 * (wanted := _PLENTY * self.family.dimension):
+            part = self.select(self.rng.random(len(self.coords)) < wanted / len(self.coords))
+            with suppress(UndecidedError):
+                if not part.lacking and part._null_spaces.freedom(1) == 0:
+                    return True
         return self._null_spaces.freedom(1) == 0
 
     @cached_property
