@@ -180,9 +180,9 @@ class Race:
         return BayesianCP(rank, plain_rank, round(sweeps))
 
     def _on_best_scales(self, method: Method, scales: list[Scale], most: int) -> list[Entrant]:
-        if self.wishes.quick:  # the least skewed scale is most often the best
+        if self.wishes.quick:  # logarithms fail too often to be taken untried
             sample = self.survey.sample
-            scales = [min(scales, key=lambda scale: abs(np.mean(scale.forward(sample.values, sample.coords) ** 3)))]
+            scales = [min(scales[:2], key=lambda scale: abs(np.mean(scale.forward(sample.values, sample.coords) ** 3)))]
         if len(scales) == 1:
             return self.run([(method, scales[0], None)], 1)
         pilots = self.run([(method, scale, None) for scale in scales], _PILOT)[:most]
