@@ -68,13 +68,13 @@ def _altered(name: str, problem: Problem) -> Problem:
 
 
 def _peer(name: str, problem: Problem, error: float) -> str:
-    """Its time to come within 15% of our error, or that of its last try, if it took over two seconds and failed."""
+    """Its time to come within 15% of our error, or that of its last try, if it took over a second and failed."""
     job = peer_for(SHAPES[name])(replace(problem, values=problem.values.astype(float)), SHAPES[name])
     for steps in 2 ** np.arange(10):
         answer, seconds = timed(partial(job, int(steps)))
         if problem.error(answer) <= 1.15 * error:
             return f"{seconds:.2g}"
-        if seconds > 2:
+        if seconds > 1:
             break
     return f"over {seconds:.2g}"
 

@@ -65,6 +65,7 @@ def test_assay():
     low = names["undetected"].to_numpy()
     fills = filled.to_numpy()[low]
     assert ((fills > 0) & (fills < 0.5)).all()
+    assert rmse(fills - truth.to_numpy()[low]) < 0.7 * rmse(0.25 - truth.to_numpy()[low])
     told = low & names["numbers"].mask(names["undetected"]).notna().any(axis=1).to_numpy()[:, None]
     assert rmse((filled - truth).to_numpy()[told]) < 0.6 * rmse(0.25 - truth.to_numpy()[told])  # half the limit
     written = pd.read_csv("filled.csv", index_col="sample", dtype=str)[truth.columns]

@@ -71,8 +71,9 @@ class Conditioned:
     def least_variances(self) -> Array:
         """Rough draws move too little in fibres and slices that are missing whole, but these have a closed form."""
         order, least = self.gaps.ndim, np.zeros((), np.float32)
+        unknown = self.gaps if self.hints is None else self.gaps & (self.hints.precisions == 0)
         for modes in {span for n in range(order) for span in ((n,), (*range(n), *range(n + 1, order)))}:
-            if (whole := self.gaps.all(axis=modes, keepdims=True)).any():
+            if (whole := unknown.all(axis=modes, keepdims=True)).any():
                 least = np.maximum(least, whole * self.model.variances_if_lost(modes))
         return least
 
