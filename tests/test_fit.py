@@ -166,3 +166,12 @@ def test_a_shape_past_int64_works_with_listed_cells(name):
     assert relative(fit.predict(np.take_along_axis(places, everywhere, 0)), truth.ravel()) < 1e-6
     with pytest.raises(MemoryError, match=r"800,000,000,000\.0 GB.*predict"):
         fit.to_dense()
+
+
+def test_a_very_sparse_tensor_is_found():
+    rng, shape = np.random.default_rng(0), (500, 500, 500)
+    factors = rng.normal(size=(3, 500, 2))
+    coords = np.column_stack(np.unravel_index(rng.choice(500**3, 66_000, replace=False), shape))
+    values = factors[np.arange(3), coords].prod(axis=1).sum(axis=1)
+    fit = rankfill.fit(rankfill.Entries(coords[1000:], values[1000:], shape), "cp", 2)
+    assert relative(fit.predict(coords[:1000]), values[:1000]) < 1e-6

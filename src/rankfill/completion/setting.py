@@ -23,6 +23,8 @@ BLENDED = "gaussian", "bayesian"  # the models that only `complete` has
 
 _SPARSEST_GRID = 25  # cells for each observed one
 _SMALL_GRID = 20_000
+_WORK = 1000  # products in one change of basis, for each observed cell
+_ANY_WORK = 2e8
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -88,8 +90,11 @@ class Setting:
             ordered = tuple(sorted({*ordered_axes(scaled.clip(-4, 4)), *wishes.dated}))
         doubted = spikes(scaled, ordered)
         doubted[*self.suspects.coords.T] = True
-        long = [n for n, length in enumerate(cells.shape) if n not in ordered and not is_short(length, size // length)]
-        if is_gaussian := wishes.allow("gaussian") and len(long) <= 1:
+        short = {n: length for n, length in enumerate(cells.shape) if is_short(length, size // length)}
+        long = [n for n in range(len(cells.shape)) if n not in ordered and n not in short]
+        # With no order to use, it gains too little on a large sparse grid to be worth a pass over every gap.
+        is_dear = not (ordered or wishes.model) and size * sum(short.values()) > max(_WORK * cells.count, _ANY_WORK)
+        if is_gaussian := wishes.allow("gaussian") and len(long) <= 1 and not is_dear:
             support = support.along([n for n in ordered if n != wishes.variables])
         seen, informed = cells.seen(), None
         if wishes.limits and is_gaussian and support.group_count == 1:  # a known limit says something of its slices

@@ -23,6 +23,9 @@ from rankfill.solvers.search import Effort, solve
 
 _LONG_AXIS = 2048
 _FEW_CELLS = 100
+_MANY_CELLS = 20_000
+_SPARSE = 6  # cells over the rank and the root of the size; a spectral start needs about 1
+_TAMED = Effort(max_sweeps=6, tolerance=1.0, restarts=False)
 _PARAMETER_BYTES = 96  # the extrapolation keeps several copies of each parameter
 
 
@@ -63,6 +66,8 @@ class Engine:
     The families share a `shape`, in which leading axes may be merged, and no block is wider than `widest`.
     """
 
+    _is_tame = False
+
     def __init__(self, cells: Cells, shape: Shape, widest: int) -> None:
         self.cells, self.shape, self._widest = cells, shape, widest
         self._packed, self.kept = _without_empty_slices(cells.merged(shape), widest)
@@ -101,6 +106,8 @@ class Engine:
         parameters = sum(map(prod, zip(family.shape, family.widths, strict=True)))
         require_memory(16 * parameters + _PARAMETER_BYTES * small.dimension, subject, "Try a lower rank.")
         data, warm = self.observed(family), None
+        if start is None and (tamed := self._tamed(small)) is not None:
+            start = tamed.fit(family, strength, _TAMED, seed)
         if start is not None:
             model = start.model.take(self.kept)
             model = model if start.family == family else small.trim(model)
@@ -117,6 +124,20 @@ class Engine:
         return Fitted(
             family, model, data.scale, self.cells.shape, self.support, rmse, best.stop, best.sweeps, tuple(start_rmses)
         )
+
+    def _tamed(self, family: Family) -> "Engine | None":
+        """The cells with their values clipped, if so few share a fibre that large ones would swamp the start."""
+        cells, widest = self.cells, max(np.atleast_1d(family.rank))
+        if self._is_tame or not isinstance(cells, CellList) or len(family.shape) < 3:
+            return None
+        size = prod(family.shape)
+        if not _MANY_CELLS <= cells.count < min(_SPARSE * widest * size**0.5, size / 1000):
+            return None
+        if not (limit := np.quantile(np.abs(cells.sample(_MANY_CELLS).values), 0.7)):
+            return None
+        tamed = Engine(replace(cells, values=cells.values.clip(-limit, limit)), self.shape, self._widest)
+        tamed._is_tame = True
+        return tamed
 
     def _with_empty_slices(self, model: Model, family: Family) -> Model:
         """The model in its whole shape, in which an empty slice is the mean of the others."""
