@@ -13,8 +13,8 @@ from lazily import counted, everything_is_large, rows, uneven  # noqa: F401
 from planted import CASES, Case, entries, hide, relative
 
 import rankfill
-from rankfill.api.lazy import is_lazy
 from rankfill.containers import lazy
+from rankfill.containers.lazy import is_lazy
 from rankfill.models import FAMILIES
 from rankfill.observations import fibres, shards
 from rankfill.observations.cells import GappyArray

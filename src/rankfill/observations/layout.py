@@ -10,6 +10,8 @@ from rankfill.observations.grid import Grid
 
 _QUICK_SWEEP = 3e6  # nanoseconds; below it, loading the compiler would take longer than the fit
 _FREE_BYTES = 1 << 22
+_WIDE = 64  # columns, from which the list's solver is several times quicker, and so worth a bounded copy
+_WIDE_BYTES = 1 << 28
 
 
 def sweep_time(cells: Cells, family: Family) -> float:
@@ -35,6 +37,8 @@ def prefers_grid(cells: Cells, family: Family) -> bool:
     grid = grid_time <= max(list_time, _QUICK_SWEEP)
     if isinstance(cells, GappyArray):
         per_cell = 4 * order + 8 + (order + 1) * (4 * order + 4 + 4 * (cells.weights is not None))
+        if max(family.widths) >= _WIDE and _QUICK_SWEEP < list_time < grid_time and count * per_cell < _WIDE_BYTES:
+            return False
         grid |= count * per_cell > max(cells.values.nbytes, _FREE_BYTES)
     else:
         grid &= 8 * size * (1 + (cells.weights is not None)) <= max(16 * order * count, 2 * _FREE_BYTES)
