@@ -16,8 +16,12 @@ _FEW_GROUPS = 10  # a kind of gap leans on all kinds as on this many held-out gr
 _LEVELS = np.linspace(0, 1, 401)
 
 
-def blend_weights(errors: Array, held: Held, allowed: Array, fills_empty: Array) -> Array:
-    """For each kind of gap, the shares that give the least squared error. `errors` has a row for each member."""
+def blend_weights(errors: Array, held: Held, allowed: Array, names: list[str]) -> Array:
+    """For each kind of gap, the shares that give the least squared error. `errors` has a row for each member.
+
+    Empty slices are left to the Gaussian model, if it is among the `names`, since it alone knows their neighbours.
+    """
+    fills_empty = np.array(names) == "gaussian" if "gaussian" in names else allowed
     weighted = errors * np.sqrt(held.weights)
     grams = [(own := weighted[:, held.kinds == kind]) @ own.T for kind in range(Kind.NONE)]
     pooled = _normalised(grams[Kind.SCATTERED] + grams[Kind.OUTAGE])

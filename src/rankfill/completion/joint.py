@@ -117,8 +117,7 @@ class Joint:
     def _started(self, entrants: Sequence[Entrant]) -> list[Selected]:
         race, errors = self.race, np.array([self.race.errors(entrant.means) for entrant in entrants])
         everyone, unknown = np.ones(len(entrants), bool), Selection(np.zeros(0), np.zeros(0))
-        fills_empty = np.array([entrant.method.name == "gaussian" for entrant in entrants])
-        weights = blend_weights(errors, race.held, everyone, fills_empty if fills_empty.any() else everyone)
+        weights = blend_weights(errors, race.held, everyone, [entrant.method.name for entrant in entrants])
         return [
             Selected(members, weights, Calibration.none(), self.ignoring.kinds, self.ignoring.bounds, selection=unknown)
             for members in zip(*([Member(e.scale, belief) for belief in e.beliefs] for e in entrants), strict=True)

@@ -111,9 +111,8 @@ def _blended(race: Race, field: list[Entrant]) -> tuple[list[Entrant], Forecast,
 
 def _final(race: Race, cells: Cells, entrant: Entrant) -> Member:
     length = _FINAL_BAYES
-    if isinstance(
-        entrant.method, KroneckerGaussian
-    ):  # a short trial is still learning, which would undo the calibration
+    if isinstance(entrant.method, KroneckerGaussian):
+        # A short trial is still learning, and more of that would undo the calibration.
         length = 0 if race.wishes.quick else _FINAL
     rng = np.random.default_rng([race.wishes.seed, len(race.folds)])
     with stage(f"Fitting the {entrant.method.name} model"):
@@ -125,10 +124,9 @@ def _final(race: Race, cells: Cells, entrant: Entrant) -> Member:
 def _weights(race: Race, field: list[Entrant]) -> Array:
     """The blend, unless it fails to beat a simple member alone: the mean, or else a plain fit."""
     held, errors = race.held, np.array([race.errors(entrant.means) for entrant in field])
-    fills_empty = np.array([isinstance(entrant.method, KroneckerGaussian) for entrant in field])
     # A member that is far behind adds little, and where the real gaps are harder it can be far off.
     near = np.array([entrant.loss for entrant in field]) <= _NEAR * min(entrant.loss for entrant in field)
-    weights = blend_weights(errors, held, near, fills_empty if fills_empty.any() else near)
+    weights = blend_weights(errors, held, near, [entrant.method.name for entrant in field])
     losses = held.weights * (held.kinds != Kind.EMPTY_SLICE) * np.sum(weights[held.kinds].T * errors, axis=0) ** 2
     losses *= 1 + 2 * np.count_nonzero(near) / len(np.unique(held.groups))  # its weights were fitted to these cells
     for k in reversed(range(len(field))):
@@ -175,11 +173,9 @@ def _interpolation(race: Race) -> dict[str, Array]:
     """Along the axis on which it does best."""
     if race.setting.shapes is None:
         return {}
-    guesses = []
+    guesses, folds = [], [(rest.as_array().plain(float).values, held.cells.coords) for rest, held in race.folds]
     for mode in race.setting.ordered or range(len(race.cells.shape)):
-        found = np.concatenate(
-            [interpolated(rest.as_array().plain(float).values, held.cells.coords, mode) for rest, held in race.folds]
-        )
+        found = np.concatenate([interpolated(values, coords, mode) for values, coords in folds])
         guesses.append(np.where(np.isnan(found), race.mean.means, found))
     return {"interpolation": min(guesses, key=lambda found: _errors(race, found)[1])}
 

@@ -64,9 +64,6 @@ class Contest:
         errors = np.concatenate(guesses) / self._unit - self._truth / self._unit
         return Score(candidate, trials, self._weights * errors**2)
 
-    def rmse(self, score: Score) -> float:
-        return float(self._unit * score.loss**0.5)
-
 
 def choose(scores: list[Score]) -> Score:
     """The simplest candidate that the best does not beat."""
