@@ -237,4 +237,4 @@ def test_dask_is_imported_only_for_lazy_data(tmp_path):
         sys.modules["dask"] = None
         rankfill.fit(sys.argv[1], "matrix", 1)"""
     ended = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, check=False)
-    assert "pip install 'rankfill[dask]'" in ended.stderr
+    assert "pip install '.[dask]'" in ended.stderr

@@ -32,7 +32,8 @@ def mode_product(array: Array, matrix: Array, mode: int) -> Array:
     xp, matrix, rows = namespace(array), operand(matrix, array), matrix.shape[0]
     fibres = xp.reshape(array, (-1, size, prod(after)))
     if prod(after) < _NARROW and (prod(after) == 1 or size > _NARROW):  # BLAS is slow on many narrow matrices
-        product = xp.reshape(xp.reshape(fibres.mT, (-1, size)) @ matrix.T, (prod(before), prod(after), rows)).mT
+        flat = xp.reshape(xp.matrix_transpose(fibres), (-1, size))  # the arrays of CuPy 13 have no .mT
+        product = xp.matrix_transpose(xp.reshape(flat @ matrix.T, (prod(before), prod(after), rows)))
     else:
         product = matrix @ fibres
     return xp.reshape(product, (*before, rows, *after))

@@ -4,12 +4,14 @@ Every task is a pure function of its inputs, and nothing is scattered, so Dask c
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from importlib import import_module
 from typing import Any, TypeAlias
 from uuid import uuid4
 
 from rankfill.compute.heap import reusing_memory
+from rankfill.compute.memory import free_memory
 
 Task: TypeAlias = Any  # a dask.delayed value
 
@@ -22,7 +24,7 @@ def needed(module: str, extra: str = "dask") -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise ImportError(f"This needs {module}. Install it with: pip install 'rankfill[{extra}]'") from error
+        raise ImportError(f"This needs {module}. In rankfill's folder, run: pip install '.[{extra}]'") from error
 
 
 def task(work: Callable[..., Any], *inputs: Task) -> Task:
@@ -75,9 +77,7 @@ def kept(tasks: Sequence[Task], size: float, *, costly: bool = False) -> list[Ta
 
 def room(*, costly: bool = False) -> float:
     """The bytes that may be held. With no cluster, only what is `costly` to make again may take much of the machine."""
-    import psutil
-
-    free = psutil.virtual_memory().available
+    free = free_memory()
     if (client := _client()) is None:
         return free / 2 if costly else min(free / 4, _LOCAL_ROOM)
     workers = client.sync(client.scheduler.identity)["workers"].values()
@@ -91,4 +91,6 @@ def _client() -> Any:
 
 def _quietly() -> Any:
     """Dask would advise to scatter large factors, but scattered data is lost with its worker."""
+    if _client() is None:  # if `distributed` were first imported inside the block, its defaults would go with it
+        return nullcontext()
     return needed("dask").config.set({"distributed.admin.large-graph-warning-threshold": "4GB"})

@@ -5,6 +5,8 @@ functions here move those, and hide the few steps in which NumPy has a quicker w
 """
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,19 @@ def namespace(array: Any) -> Any:
     from array_api_compat import array_namespace
 
     return array_namespace(array)
+
+
+def device_settings() -> list[Callable[[], object]]:
+    """Calls that give another thread this one's current device and stream, which each thread holds for itself."""
+    settings = []
+    cupy = getattr(sys.modules.get("cupy"), "cuda", None)
+    if cupy is not None and cupy.is_available():
+        settings += [cupy.Device().use, cupy.get_current_stream().use]
+    torch = getattr(sys.modules.get("torch"), "cuda", None)
+    if torch is not None and torch.is_initialized():
+        settings += [partial(torch.set_device, torch.current_device())]
+        settings += [partial(torch.set_stream, torch.current_stream())]
+    return settings
 
 
 def tile_factor(array: Any) -> int:

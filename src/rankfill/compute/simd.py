@@ -13,8 +13,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite import binding, ir
-from numba.core import cgutils, types
+from llvmlite import ir
+from numba.core import cgutils, codegen, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike
 
@@ -22,7 +22,14 @@ from rankfill.compute.arrays import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+
+def _target_features() -> list[str]:
+    """Those that Numba compiles for. Its cache is keyed by them, so a cached kernel has the width that they give."""
+    chosen = numba.config.CPU_FEATURES
+    return (codegen.get_host_cpu_features() if chosen is None else chosen).split(",")
+
+
+VECTOR_BYTES = 64 if "+avx512f" in _target_features() else 32
 _FAST = ("contract", "reassoc")
 
 

@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from rankfill.compute.devices import device_settings
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -76,12 +78,17 @@ def all_cores() -> Iterator[None]:
     if _caller.pool is not None:
         yield
         return
-    with _hold.held() as threads, ThreadPoolExecutor(threads, "rankfill") as pool:
+    with _hold.held() as threads, ThreadPoolExecutor(threads, "rankfill", _adopt, (device_settings(),)) as pool:
         _caller.pool, _caller.helpers = pool, threads - 1
         try:
             yield
         finally:
             _caller.pool, _caller.helpers = None, 0
+
+
+def _adopt(settings: Sequence[Callable[[], object]]) -> None:
+    for setting in settings:
+        setting()
 
 
 def thread_count() -> int:
