@@ -42,28 +42,28 @@ def test_a_long_table_gets_its_gaps_and_absent_rows(run, capsys):
     given, lines = table().splitlines(), run(table()).splitlines()
     assert lines[0] == "site;day;level;note;level_filled"
     assert lines[1:-1] == [line + ";0" if ";;" not in line else "NA;2024-01-05;5002.5;ok;1" for line in given[1:]]
-    assert lines[-1] == "007;2024-01-03;6003;;1"
+    assert lines[-1] == "007;2024-01-03;6003;ok;1"
     assert "Filled 2 of 2 gaps" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("text", "row"),
     [
-        (table(","), "007,2024-01-03,6003,,1\n"),
-        (table("\t"), "007\t2024-01-03\t6003\t\t1\n"),
-        (table().replace("\n", "\r\n"), "007;2024-01-03;6003;;1\r\n"),
+        (table(","), "007,2024-01-03,6003,ok,1\n"),
+        (table("\t"), "007\t2024-01-03\t6003\tok\t1\n"),
+        (table().replace("\n", "\r\n"), "007;2024-01-03;6003;ok;1\r\n"),
         (table(number=lambda v: str(v).replace(".", ",")), "NA;2024-01-05;5002,5;ok;1\n"),
-        (table(",", number="{:,.1f}".format), "007,2024-01-03,6003,,1\n"),
+        (table(",", number="{:,.1f}".format), "007,2024-01-03,6003,ok,1\n"),
         (table(gap="N/A"), "NA;2024-01-05;5002.5;ok;1\n"),
-        ("Levels, by site\n\n" + table().replace("\nOslo", "\n\n;;;\nOslo") + "Source: a gauge\n", "6003;;1\nSource"),
-        (table().replace("site;day;level", " Site ;DAY;Level"), "007;2024-01-03;6003;;1\n"),
+        ("Levels, by site\n\n" + table().replace("\nOslo", "\n\n;;;\nOslo") + "Source: a gauge\n", "6003;ok;1\nSource"),
+        (table().replace("site;day;level", " Site ;DAY;Level"), "007;2024-01-03;6003;ok;1\n"),
         (table().replace("Oslo;2024-01-02", "OSLO ;2024-1-2"), "OSLO ;2024-1-2;12006.0;ok;0\n"),
         (table().replace("note\n", "note\n;;mm;\n"), "\n;;mm;\n"),
         (table().replace("note\n", "note\n;;m3;\n"), "\n;;m3;\n"),
         (table().replace("note\n", "note\nname;date;kg;\n"), "\nname;date;kg;\n"),
-        (table(",") + "Source: a gauge, 2024-01-01\n", "6003,,1\nSource: a gauge,2024-01-01\n"),
+        (table(",") + "Source: a gauge, 2024-01-01\n", "6003,ok,1\nSource: a gauge, 2024-01-01\n"),
         (table(gap="\N{EN DASH}"), "NA;2024-01-05;5002.5;ok;1\n"),
-        (table() + "site;day;level;note\n", "007;2024-01-03;6003;;1\n"),
+        (table() + "site;day;level;note\n", "007;2024-01-03;6003;ok;1\n"),
     ],
     ids=lambda text: text[-20:],
 )
@@ -80,7 +80,7 @@ def test_the_encoding_is_kept(run, encoding):
 
 @pytest.mark.parametrize("negative", ["-{}", "({})", "{}-", "\N{MINUS SIGN}{}"])
 def test_negatives_as_accountants_write_them(run, negative):
-    assert "007;2024-01-03;-6003;;1" in run(table(number=negative.format))
+    assert "007;2024-01-03;-6003;ok;1" in run(table(number=negative.format))
 
 
 def test_a_filled_table_passes_through(run):
@@ -148,16 +148,16 @@ def test_an_interval_gets_columns_of_its_own(run):
     header, first, *_, last = run(table(), "--interval", "0.9", "--bounds", "0,6000").splitlines()
     assert header.endswith("note;level_filled;level_lower;level_upper")
     assert first == "NA;2024-01-01;1000.5;ok;0;1000.5;1000.5"
-    assert re.fullmatch(r"007;2024-01-03;6000;;1;[\d.]+;6000", last)
+    assert re.fullmatch(r"007;2024-01-03;6000;ok;1;[\d.]+;6000", last)
 
 
 def test_only_the_listed_rows_are_added(run, tmp_path_factory):
     at = tmp_path_factory.mktemp("at") / "at.csv"
     sparse = table().replace("Oslo;2024-01-02;12006.0;ok\n", "")
-    at.write_text("day,site\n2024-01-02,Bern\n")
-    assert "line 2: the data has no site 'Bern'" in run(sparse, "--at", str(at))
+    at.write_text("day,site\n2024-01-02,\n")
+    assert "line 2 has no 'site'" in run(sparse, "--at", str(at))
     at.write_text("day,site\n2024-01-02,oslo\n2024-01-01,NA\n2024-01-02,Oslo\n")
-    assert run(sparse, "--at", str(at)).endswith("42021.0;ok;0\nOslo;2024-01-02;12006;;1\n")
+    assert run(sparse, "--at", str(at)).endswith("42021.0;ok;0\nOslo;2024-01-02;12006;ok;1\n")
 
 
 def test_a_saved_model_fills_a_new_day(run, tmp_path, monkeypatch, capsys):

@@ -124,7 +124,7 @@ def test_parquet_keeps_its_index_and_types(fill):
     assert_true(filled[list("abcde")])
     LONG.astype({"site": "category", "value": int}).assign(day=LONG.day.dt.date, n=7).to_parquet("in.parquet")
     filled = pd.read_parquet(fill("in.parquet", "--index=day,site", "--value=value", "--interval=0.9"))
-    assert (filled.site.dtype, filled.value_filled.sum(), filled.n.count()) == ("category", GAPS.sum(), len(LONG))
+    assert (filled.site.dtype, filled.value_filled.sum(), filled.n.count()) == ("category", GAPS.sum(), TRUTH.size)
     assert_true(filled.pivot(index="day", columns="site", values="value_upper"))
 
 
@@ -176,8 +176,10 @@ def test_a_large_array_is_streamed_unless_an_option_needs_it_in_memory(fill, mon
     np.save("in.npy", np.nan_to_num(GAPPY, nan=-999))
     assert "--missing=-999" in fill("in.npy")
     assert_true(np.load(fill("in.npy", "--missing=-999")))
-    assert "--missing needs the data in memory" in fill("in.npy", "--missing=-999", "--scheduler=unused")
-    assert len(streamed) == 1
+    assert len(streamed) == 2
+    assert "--interval needs the data in memory" in fill("in.npy", "--interval=0.9", "--scheduler=unused")
+    fill("in.npy", "--missing=-999", "--interval=0.9")
+    assert len(streamed) == 2
 
 
 def test_a_plain_zarr_array(fill):
@@ -229,7 +231,7 @@ def test_a_bad_list_is_explained(fill, text, message):
 
 
 def test_a_missing_extra_is_named(fill, monkeypatch):
-    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    monkeypatch.setitem(sys.modules, "openpyxl.reader.excel", None)
     monkeypatch.delitem(sys.modules, "rankfill.files.excel", raising=False)
     Path("in.xlsx").touch()
-    assert "pip install 'rankfill[excel]'" in fill("in.xlsx")
+    assert "pip install '.[excel]'" in fill("in.xlsx")

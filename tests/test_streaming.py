@@ -10,6 +10,7 @@ from planted import Case, hide, peak_bytes, relative
 import rankfill
 from rankfill.compute import cluster
 from rankfill.containers import lazy
+from rankfill.files.base import Request
 from rankfill.files.lazy import complete_streaming, needs_streaming
 from rankfill.observations import shards
 
@@ -56,7 +57,7 @@ def test_a_file_is_filled_into_any_format(name, suffix, tmp_path, monkeypatch):
     assert needs_streaming(source)
     result = complete_streaming(rankfill.complete, source, target := tmp_path / f"out.{suffix}", None, **PINNED)
     filled, seen = read(target, name[:3] in ("set", "old")), ~np.isnan(DATA)
-    assert filled.dtype == np.float32
+    assert filled.dtype.name == "float32"
     np.testing.assert_array_equal(filled[seen], DATA[seen])
     assert relative(filled, TRUTH) < 1e-5
     assert "cp of rank 2" in repr(result)
@@ -115,9 +116,9 @@ def test_what_cannot_be_streamed_is_refused(tmp_path):
     assert not any(needs_streaming(tmp_path / name) for name in ("broken.npy", "absent.zarr", "absent.nc", "a.csv"))
     for given, target, options, words in [
         (source, "out.csv", {}, "cannot be the output"),
-        (source, "in.zarr", {}, "is the input"),
-        (source, "in.zarr/t.zarr", {}, "inside it"),
-        (source, "out.zarr", {"value": "height"}, "one variable at a time"),
+        (source, "in.zarr", {}, "is an input"),
+        (source, "in.zarr/t.zarr", {}, "inside the input"),
+        (source, "out.zarr", {"request": Request(value=["height"])}, "one variable at a time"),
         (tmp_path / "broken.npy", "out.npy", {}, "not a whole .npy file"),
         (tmp_path / "a.csv", "out.npy", {}, "is none of them"),
     ]:

@@ -14,11 +14,10 @@ from rankfill.api.arguments import (
 from rankfill.api.completion import Completion
 from rankfill.api.propensity import open_propensity
 from rankfill.api.wishes import checked_wishes
-from rankfill.completion.setting import Wishes
 from rankfill.compute.threads import all_cores
 from rankfill.containers import Opened, open_data
 from rankfill.containers.lazy import is_lazy
-from rankfill.files.markers import obvious_marker
+from rankfill.files.markers import require_no_marker
 from rankfill.observations.cells import Cells, GappyArray
 from rankfill.propensity.chances import weighted
 from rankfill.tuning.ranks import MAX_RANK
@@ -108,7 +107,7 @@ def complete(
         cells, wishes = opened.cells, checked_wishes(opened, options)
         _require_exact_copy(opened)
         if data is not opened:  # a file has been checked, with its own options
-            _require_no_marker(cells, wishes)
+            require_no_marker(opened, bounds)
         if isinstance(cells, GappyArray):
             require_room_to_fill(cells.shape, opened.dtype)
         if missingness == "propensity" and cells.count < prod(cells.shape):
@@ -121,18 +120,6 @@ def _with_capped_weights(cells: Cells) -> Cells:
     if cells.weights is None or (drawn := cells.sample(100_000).weights) is None:
         return cells
     return replace(cells, weights=np.minimum(cells.weights, _WEIGHT_CAP * np.quantile(drawn, 0.8)))
-
-
-def _require_no_marker(cells: Cells, wishes: Wishes) -> None:
-    values = cells.sample(1_000_000).values
-    if (marker := obvious_marker(values)) is None:
-        return
-    bound = wishes.bounds[marker > 0]
-    if bound is None or not np.any(np.sign(marker) * (bound - marker) >= 0):
-        raise ValueError(
-            f"data holds {marker:g}, which lies far from all other values and looks like a marker for gaps. If it is, "
-            f"replace it with NaN; if it is data, say so with bounds={(-np.inf, np.inf)}."
-        )
 
 
 def _require_exact_copy(opened: Opened) -> None:

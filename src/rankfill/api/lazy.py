@@ -1,7 +1,7 @@
 """`rankfill.complete` for lazy data. What is small is loaded; the rest gets the plain low-rank models."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any, cast
 
@@ -19,6 +19,7 @@ from rankfill.compute.threads import all_cores
 from rankfill.containers import Opened
 from rankfill.containers.lazy import OpenedShards, Source, source_of
 from rankfill.containers.lazy_frames import LabelledRowsError
+from rankfill.files.markers import refuse_unbounded, require_no_marker
 from rankfill.observations.cells import Cells
 from rankfill.observations.shards import Shards
 from rankfill.tuning.sharded import choose_on_shards
@@ -34,10 +35,15 @@ def complete_at_scale(complete: Callable[..., Completion], options: dict[str, An
         result = complete(**options | {"data": error.frame.compute()})
         return _Loaded(result, lambda frame: needed("dask.dataframe").from_pandas(frame, npartitions=1, sort=False))
     if source.is_small:
-        loaded = {"data": source.load(options["weights"]), "index": None, "value": None, "weights": None}
+        opened = source.load(options["weights"])
+        if source.refuse_markers is None:
+            require_no_marker(opened, options["bounds"])
+        else:
+            source.refuse_markers(opened.cells.values)
+        loaded = {"data": opened, "index": None, "value": None, "weights": None}
         return _Loaded(complete(**options | loaded), source.lazily)
     asked = {name: options[name] is not None for name in ("above", "below", "ordered")}
-    asked |= {"fill_unseen": options["fill_unseen"], "missingness": options["missingness"] == "value"}
+    asked |= {"missingness": options["missingness"] == "value"}
     asked |= {"model": str(options["model"]).lower() in BLENDED}
     for name in filter(asked.get, asked):
         raise ValueError(
@@ -49,8 +55,11 @@ def complete_at_scale(complete: Callable[..., Completion], options: dict[str, An
 
 
 def _at_scale(source: Source, options: dict[str, Any]) -> LazyCompletion:
-    opened = OpenedShards(shards := source.shards(options["weights"]), source, options["weights"])
-    wishes = checked_wishes(Opened(cast(Cells, shards), arrange=source.arrange), options)
+    wishes = checked_wishes(Opened(cast(Cells, source), arrange=source.arrange), options)
+    source.refuse_markers = source.refuse_markers or partial(refuse_unbounded, wishes.bounds)
+    shards = source.shards(options["weights"])
+    opened = OpenedShards(shards, source, options["weights"])
+    source.refuse_markers(shards.drawn.values)  # a shard that holds nothing else cannot tell a marker
     if shards.drawn.values.dtype.kind in "iu" and shards.totals.largest > 2**53:
         raise ValueError("data holds integers beyond 2**53, which would change as floats. Subtract an offset.")
     bounds = wishes.bounds_over(np.full((1,) * len(source.shape), -np.inf if shards.has_negatives else 0))
@@ -58,7 +67,8 @@ def _at_scale(source: Source, options: dict[str, Any]) -> LazyCompletion:
     if shards.count < prod(source.shape):
         cells = cast(Shards, weighted_cells(opened, None, wishes.seed)) if is_weighted else shards
         choice = choose_on_shards(cells, ladders, wishes.pinned, wishes.quick, wishes.seed)
-    return LazyCompletion(opened, choice, bounds, is_weighted, [] if wishes.pinned else ladders)
+    unseen = None if options["fill_unseen"] else source.unseen_places(options["weights"])
+    return LazyCompletion(opened, choice, bounds, is_weighted, [] if wishes.pinned else ladders, unseen)
 
 
 class _Loaded(Completion):

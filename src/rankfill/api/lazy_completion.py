@@ -20,6 +20,7 @@ from rankfill.containers.lazy import OpenedShards
 from rankfill.models import Rank
 from rankfill.observations.cells import Where, extent, pick
 from rankfill.observations.entries import checked_coords
+from rankfill.observations.support import Support
 from rankfill.solvers.engine import Fitted
 from rankfill.tuning.ranks import Ladder
 from rankfill.tuning.sharded import Choice
@@ -37,6 +38,7 @@ class _Guesses:
     dtype: np.dtype[Any]
     edges: Array
     offsets: Array | None = None  # for an interval's end: what to add to a fill, between each two edges
+    unseen: Array | None = None  # the places that stay empty, as they are observed at no time
 
     def __call__(self, where: Where, like: None = None) -> Array:
         if (fitted := self.fitted) is None:
@@ -49,6 +51,8 @@ class _Guesses:
                 limit(values, pick(bound, where), out=values)
         if not fitted.support.is_whole:
             values[~fitted.support.covers(where)] = np.nan
+        if self.unseen is not None:
+            np.copyto(values, np.nan, where=pick(self.unseen, where))
         return narrowed(values, self.dtype)
 
 
@@ -68,9 +72,11 @@ class LazyCompletion:
         bounds: tuple[Array | None, Array | None],
         is_weighted: bool,
         ladders: Sequence[Ladder],
+        unseen: Array | None,
     ) -> None:
         self._opened, self._choice, self._labels = opened, choice, opened.source.labels
-        self._guesses = _Guesses(None, bounds, opened.dtype, np.zeros(0))
+        self._guesses = _Guesses(None, bounds, opened.dtype, np.zeros(0), unseen=unseen)
+        self._unseen_count = 0
         self.shape: Shape = opened.cells.shape
         self.blend: dict[str, float] = {}
         self.model: str | None = None
@@ -93,6 +99,8 @@ class LazyCompletion:
         self.expected_error = self.errors[self.model]
         stranded = int(np.count_nonzero(~fitted.support.covers(held.coords)))  # observed, though outside the fit
         self.unfilled, self.empty_slices = prod(self.shape) - fitted.support.size - stranded, fitted.support.empty
+        if unseen is not None:
+            self._count_unseen(fitted.support, unseen)
         warn_of_doubts(fitted, stacklevel=6)
         if any(ladder.is_at_limit(fitted.family) for ladder in ladders):
             message = f"The chosen rank {self.rank} is at the limit of the search. A higher max_rank may fill better."
@@ -119,6 +127,16 @@ class LazyCompletion:
             ends = [replace(self._guesses, offsets=own) for own in (np.minimum(low, 0), np.maximum(high, 0))]
         lower, upper = map(self._everywhere, ends) if coords is None else self._at(coords, ends)
         return lower, upper
+
+    def _count_unseen(self, support: Support, unseen: Array) -> None:
+        """Without the places and times in empty slices, which are counted already."""
+        used = [groups >= 0 for groups in support.groups]
+        if len(used) != unseen.ndim or support.group_count > 1:
+            return
+        places = [own if size > 1 else [True] for own, size in zip(used, unseen.shape, strict=True)]
+        times = prod(int(own.sum()) for own, size in zip(used, unseen.shape, strict=True) if size == 1)
+        self._unseen_count = int(unseen[np.ix_(*places)].sum())
+        self.unfilled += self._unseen_count * times
 
     def _everywhere(self, guesses: _Guesses) -> Any:
         source = self._opened.source
@@ -151,6 +169,8 @@ class LazyCompletion:
         ]
         if names := name_slices(self.empty_slices, self._labels):
             lines.append(f"Left empty, as they have no observed cell: {names}")
+        if self._unseen_count:
+            lines.append(f"Left empty: {self._unseen_count:,} places that are observed at no time; see fill_unseen")
         if (blocks := choice.fitted.support.group_count) > 1:
             lines.append(f"Left empty: the cells between {blocks:,} blocks that no observed cell connects")
         return "\n".join(lines)

@@ -40,18 +40,24 @@ def apply(
     from rankfill.api.arguments import axis_number
     from rankfill.cli.target import Outputs, chosen_output, tell
     from rankfill.files.base import Answer, Fitted
+    from rankfill.files.output import is_same
 
     output = chosen_output(source, output, in_place)
+    if is_same(output, model):
+        raise ValueError(f"The output {output} is the model. Name another file.")
     with Outputs(source, model) as outputs:
-        path, result = outputs.add(output, source if in_place else None), rankfill.load(model)
+        outputs.add(output, in_place=in_place)
+        result = rankfill.load(model)
         given = min(result._wishes.dated, default=0) if axis is None else options.axis(axis)
         mode = axis_number("--axis", given, len(result.shape), result._labels)
-        file = (reading or options.Reading()).open(source, Fitted(result.shape, result._labels, result._recipe, mode))
-        file.plan(None)
+        fitted = Fitted(result.shape, result._labels, result._recipe, mode)
+        file = (reading or options.Reading()).open(source, fitted=fitted)
+        outputs.plan(file, output, ())
         filled = result.transform(replace(file.opened, wrap=np.asarray), mode)
         for side, limits in file.limits.items():
             filled = (np.fmin if side == "below" else np.fmax)(filled, limits.values)
-        file.write(Answer(1, lambda: [file.opened.wrap(filled)], lambda coords: [filled[*coords.T]]), path)
+        answer = Answer((), lambda: [file.opened.wrap(filled)], lambda coords: [filled[*coords.T]])
+        outputs.write_answer(file, output, answer)
     gaps, name = filled.size - file.opened.cells.count, list(result._labels)[mode] if result._labels else mode
     tell(
         [*file.notes, f"Filled {gaps - np.isnan(filled).sum():,} of {gaps:,} gaps, in new slices of axis {name}"],

@@ -22,7 +22,8 @@ class Filling:
     Parameters
     ----------
     bounds
-        Limits on the fills, such as 0,100; leave one out for no limit.
+        Limits on the fills, such as 0,100; leave one out for no limit. rh=0,100 is for one column, and may be
+        given several times.
     missingness
         Why cells are missing. By default, it is tested whether that depends on their values.
     ordered
@@ -43,7 +44,7 @@ class Filling:
         The same seed gives the same answer.
     """
 
-    bounds: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    bounds: Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True)] = ()
     missingness: Literal["auto", "ignorable", "propensity", "value"] | None = None
     ordered: str | None = None
     fill_unseen: bool = False
@@ -55,10 +56,10 @@ class Filling:
     seed: int = 0
 
     def keywords(self) -> dict[str, Any]:
-        """Those that were given."""
+        """Those that were given, except the bounds, which depend on the file's columns."""
         ranks = integers("--rank", self.rank)
         parsed = {
-            "bounds": self.bounds and _bounds(self.bounds),
+            "bounds": None,
             "ordered": self.ordered and [axis(name) for name in names(self.ordered) if name != "none"],
             "rank": ranks[0] if ranks and len(ranks) == 1 else ranks,
             "views": integers("--views", self.views),
@@ -103,50 +104,49 @@ def complete(
     scheduler
         The address of a Dask scheduler, whose workers see both files.
     """
-    from rankfill.cli.streaming import is_streamed, streamed
+    from rankfill.cli.streaming import is_streamed
     from rankfill.cli.target import Outputs, chosen_output, tell
-    from rankfill.files.base import ENDINGS
+    from rankfill.files.base import INTERVAL
+    from rankfill.files.bounds import Bounds
+    from rankfill.files.lazy import complete_streaming
 
-    reading, options = reading or Reading(), (filling or Filling()).keywords()
+    reading = reading or Reading()
+    filling = filling or Filling()
+    options = filling.keywords()
+    bounds = Bounds(filling.bounds)
     if interval is not None and not 0 < interval < 1:
         raise ValueError(f"--interval must lie between 0 and 1, such as 0.9; got {interval:g}.")
     extras = {"in_place": in_place, "interval": interval, "at": at, "save": save, "report": report}
-    if is_streamed(source, scheduler, reading, options | extras) and output:
-        tell([streamed(source, output, scheduler, reading, options)], output)
+    if is_streamed(source, scheduler, options | extras) and output:
+        source.stat()
+        request = reading.request(bounds=bounds)
+        tell([complete_streaming(rankfill.complete, source, output, scheduler, request, **options)], output)
         return
     output = chosen_output(source, output, in_place)
     with Outputs(source, at) as outputs:
-        paths = [outputs.add(output, source if in_place else None)]
-        model_path, report_path = (path and outputs.add(path) for path in (save, report))
-        file = reading.open(source)
-        file.plan(at)
-        if interval and file.holds_one_array:
-            paths += [outputs.add(output.with_stem(output.stem + ending)) for ending in ENDINGS[1:]]
-        options.update(file.limits)
+        outputs.add(output, in_place=in_place)
+        for path in filter(None, (save, report)):
+            outputs.add(path)
+        file = reading.open(source, at=at, bounds=bounds)
+        endings = INTERVAL if interval else ()
+        outputs.plan(file, output, endings)
+        options.update(file.limits, bounds=bounds.argument(file.variables))
         result = rankfill.complete(file.opened, **options)
-        answer = _answer(result, interval)
-        for k, path in enumerate(paths):
-            file.write(answer.layer(k) if file.holds_one_array else answer, path)
-        if model_path:
-            result.save(model_path)
-        if report_path:
-            result.report(report_path)
+        outputs.write_answer(file, output, answer_of(result, interval))
+        if save:
+            outputs.write(save, result.save)
+        if report:
+            outputs.write(report, result.report)
     tell([*file.notes, result], output)
 
 
-def _answer(result: "rankfill.Completion", level: float | None) -> "Answer":
-    from rankfill.files.base import Answer
+def answer_of(result: "rankfill.Completion", level: float | None) -> "Answer":
+    from rankfill.files.base import INTERVAL, Answer
 
+    if not level:
+        return Answer((), lambda: [result.filled], lambda coords: [result.predict(coords)])
     return Answer(
-        3 if level else 1,
-        cache(lambda: [result.filled, *(result.interval(level) if level else ())]),
-        lambda coords: [result.predict(coords), *(result.interval(level, coords) if level else ())],
+        INTERVAL,
+        cache(lambda: [result.filled, *result.interval(level)]),
+        lambda coords: [result.predict(coords), *result.interval(level, coords)],
     )
-
-
-def _bounds(text: str) -> tuple[float | None, float | None]:
-    try:
-        lower, upper = (float(part) if part.strip() else None for part in text.split(","))
-    except ValueError:
-        raise ValueError(f"--bounds must be LOWER,UPPER, such as 0,100 or 0, or ,100; got {text!r}.") from None
-    return lower, upper

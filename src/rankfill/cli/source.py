@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 if TYPE_CHECKING:
-    from rankfill.files.base import Fitted, Source
+    from rankfill.files.base import Request, Source
 
 ModelName = Literal["matrix", "multiview", "cp", "tucker", "tt"]
 
@@ -23,9 +23,13 @@ class Reading:
     index
         For a long table: the columns that label the axes, such as State,Year. Absent rows are then gaps too.
     value
-        The columns, variables or array to fill, such as NO2,O3. By default, those that hold numbers.
+        The columns, variables or array to fill, such as NO2,O3 or 'LFQ_*'. By default, those that hold numbers.
+        A table's other columns of numbers help to fill them.
+    ignore
+        Columns or variables that are neither filled nor used, such as 'id,*_qc'.
     missing
-        A word or number that marks a gap, beside empty cells, NA and the like. It may be given several times.
+        A word or number that marks a gap, beside empty cells, NA and the like, or wspd=99 for one column. It may be
+        given several times.
     decimal
         The decimal mark, where the file leaves it open.
     header
@@ -40,6 +44,7 @@ class Reading:
 
     index: str | None = None
     value: str | None = None
+    ignore: str | None = None
     missing: Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True)] = ()
     decimal: Literal[".", ","] | None = None
     header: int | None = None
@@ -47,12 +52,17 @@ class Reading:
     exact_labels: bool = False
     exact_values: bool = False
 
-    def open(self, path: Path, fitted: "Fitted | None" = None) -> "Source":
+    def request(self, **more: Any) -> "Request":
+        """`more` has further fields of the request."""
         from rankfill.files.base import Request
+
+        lists: dict[str, Any] = {option: names(getattr(self, option)) for option in ("index", "value", "ignore")}
+        return Request(**asdict(self) | lists | more)
+
+    def open(self, path: Path, **more: Any) -> "Source":
         from rankfill.files.formats import open_file
 
-        lists: dict[str, Any] = {"index": names(self.index), "value": names(self.value)}
-        return open_file(path, Request(**asdict(self) | lists, fitted=fitted))
+        return open_file(path, self.request(**more))
 
 
 def names(text: str | None) -> tuple[str, ...]:

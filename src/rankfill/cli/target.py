@@ -1,27 +1,50 @@
 """The files that a command writes. None of them appears until all are whole."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
+from rankfill.files.base import Answer, Source
 from rankfill.files.formats import format_of
-from rankfill.files.output import is_same, replacing_path
+from rankfill.files.output import is_same, replacing_path, writing
 
 
 class Outputs(ExitStack):
     def __init__(self, *inputs: Path | None) -> None:
         super().__init__()
-        self._inputs, self._targets = [path for path in inputs if path], list[Path]()
+        self._inputs = [path for path in inputs if path]
+        self._paths: dict[Path, Path] = {}
 
-    def add(self, target: Path, may_replace: Path | None = None) -> Path:
+    def add(self, target: Path, *, in_place: bool = False) -> Path:
         """The path to write to for now."""
-        if any(is_same(target, path) for path in self._inputs if path != may_replace):
-            raise ValueError(f"The output {target} is an input. Name another file, or pass --in-place instead of -o.")
-        if any(is_same(target, path) for path in self._targets):
+        if any(is_same(target, path) for path in self._paths):
             raise ValueError(f"{target} is named for two outputs.")
-        self._targets.append(target)
-        return self.enter_context(replacing_path(target))
+        self._paths[target] = self.enter_context(replacing_path(target, *self._inputs, in_place=in_place))
+        return self._paths[target]
+
+    def write(self, target: Path, write: Callable[[Path], object]) -> None:
+        with writing(target):
+            write(self._paths[target])
+
+    def plan(self, file: Source, target: Path, endings: Sequence[str]) -> None:
+        """Make room for an answer's further layers, or refuse before the fit."""
+        file.plan(endings)
+        if file.holds_one_array:
+            for ending in endings:
+                self.add(_beside(target, ending))
+
+    def write_answer(self, file: Source, target: Path, answer: Answer) -> None:
+        if not file.holds_one_array:
+            self.write(target, partial(file.write, answer))
+            return
+        for k, path in enumerate([target, *(_beside(target, ending) for ending in answer.endings)]):
+            self.write(path, partial(file.write, answer.layer(k)))
+
+
+def _beside(target: Path, ending: str) -> Path:
+    return target.with_stem(target.stem + ending)
 
 
 def chosen_output(source: Path, output: Path | None, in_place: bool) -> Path:

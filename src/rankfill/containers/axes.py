@@ -12,6 +12,7 @@ import pandas as pd
 from rankfill.compute.arrays import Array
 from rankfill.containers.dates import absent_times, read_times
 from rankfill.containers.opened import Labels
+from rankfill.containers.opening import as_pandas
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,15 @@ class Axis:
 
     @cached_property
     def names(self) -> list[str]:
+        if pd.api.types.infer_dtype(self.labels, skipna=False) in ("string", "integer"):  # there may be millions
+            return list(map(str, self.labels.tolist()))
         return list(map(label_name, self.labels))
+
+    def first_rows(self, count: int) -> Array:
+        """For each slice, the first that has it among the top `count` rows, or -1."""
+        firsts = np.full(len(self), count)
+        np.minimum.at(firsts, self.codes[:count], np.arange(count))
+        return np.where(firsts < count, firsts, -1)
 
     def find(self, names: Sequence[str], subject: str) -> Array:
         """The slice that has each name."""
@@ -138,6 +147,7 @@ def _numbers(labels: Any) -> Array | None:
 
 def positions(frame: pd.DataFrame, labels: Labels) -> Array:
     """The cells that the rows of a table name, in a column for each axis."""
+    frame = as_pandas(frame)
     if absent := [name for name in labels if name not in map(str, frame.columns)]:
         raise ValueError(f"coords needs a column of labels for each axis, and has none for {absent[0]!r}.")
     columns = []

@@ -8,12 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from rankfill.compute.arrays import Array
+
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 
 _CLOCK = re.compile(r"(?:^|(?<=[ T]))\d\d?(?::\d\d(:\d\d(\.\d+)?)?|(\.\d\d\.\d\d))( ?[AaPp][Mm])?(Z|[-+]\d\d:?\d\d)?$")
 _DAY = re.compile(rf"(?:\d{{1,4}}|{MONTH})(?:(?:[-/. ]|[,.] )(?:\d{{1,4}}|{MONTH})){{1,2}},?[ T]?", re.I)
 _FIELD = re.compile(rf"\d+|{MONTH}", re.I)
 _ORDERS = ("Ymd", "dmY", "mdY", "Ym", "mY")
+_COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by length
+_JUDGED = 1000
 _WIDEST_GRID = 50  # steps for each time, before nights and weekends are taken out
 
 
@@ -34,7 +38,30 @@ def read_times(labels: "pd.Index[Any]") -> Times | None:
         return Times(pd.DatetimeIndex(pd.to_datetime(list(labels))), lambda s: s.date if kind == "date" else s)
     if kind in ("time", "timedelta", "timedelta64"):
         return Times(pd.Timestamp(0) + pd.to_timedelta(labels.astype(str) if kind == "time" else labels))
+    if kind == "integer" and are_compact_times(labels):
+        form = _COMPACT[len(str(labels[0]))]
+        stamps = pd.to_datetime(labels.astype(str), format=form, errors="coerce")
+        return None if stamps.hasnans else Times(stamps, lambda times: times.strftime(form).astype(np.int64))
     return _from_text(labels.str.strip()) if kind == "string" else None
+
+
+def are_compact_times(labels: "pd.Index[Any]") -> bool:
+    """Whether whole numbers, or their texts, are times such as 202406011230. The first ones tell."""
+    if labels.empty or not _compact_form(str(labels[0])):
+        return False
+    texts = labels[:_JUDGED].astype(str)
+    stamps = pd.to_datetime(texts, format=_compact_form(texts[0]), errors="coerce")
+    return not stamps.hasnans and texts.str.len().nunique() == 1
+
+
+def may_be_clock_change(label: Any) -> bool:
+    """Clocks go back in the small hours of a weekend, in autumn."""
+    times = read_times(pd.Index([label]))
+    if times is None or times.stamps.tz is not None:
+        return False
+    stamp = times.stamps[0]
+    is_night = stamp != stamp.normalize() and (stamp.hour <= 3 or stamp.hour == 23)
+    return is_night and stamp.month in (2, 3, 4, 9, 10, 11) and stamp.day_of_week >= 4
 
 
 def is_time_of_day(labels: "pd.Index[Any]") -> bool:
@@ -46,10 +73,27 @@ def absent_times(stamps: pd.DatetimeIndex) -> pd.DatetimeIndex:
     """The steps that a mostly whole, regular series lacks, without the nights and weekends that it never has."""
     clock = stamps.tz_localize(None).unique().sort_values()
     grid = _grid(clock)
-    if grid is None or len(grid := _usual(grid, clock)) > 2 * len(clock):
+    if stamps.tz is not None:
+        grid = _zoned(grid, stamps)
+    if grid is None:
         return stamps[:0]
-    absent = grid.difference(clock).as_unit(stamps.unit)
-    return absent.tz_localize(stamps.tz, ambiguous="NaT", nonexistent="NaT").dropna()
+    grid = grid[_is_usual(grid.tz_localize(None), clock)]
+    if len(grid) > 2 * len(clock):
+        return stamps[:0]
+    return grid.difference(stamps).as_unit(stamps.unit)
+
+
+def _zoned(by_clock: pd.DatetimeIndex | None, stamps: pd.DatetimeIndex) -> pd.DatetimeIndex | None:
+    """Across a change of the clocks a series is regular either by the clock or in elapsed time.
+
+    The wrong reading has one odd step, which gives it a finer grid or none.
+    """
+    elapsed = _grid(stamps.tz_convert(None).unique().sort_values())
+    if elapsed is not None and (by_clock is None or elapsed[1] - elapsed[0] >= by_clock[1] - by_clock[0]):
+        return elapsed.tz_localize("UTC").tz_convert(stamps.tz)
+    if by_clock is None:
+        return None
+    return by_clock.tz_localize(stamps.tz, ambiguous="NaT", nonexistent="NaT").dropna()
 
 
 def _grid(clock: pd.DatetimeIndex) -> pd.DatetimeIndex | None:
@@ -66,8 +110,8 @@ def _grid(clock: pd.DatetimeIndex) -> pd.DatetimeIndex | None:
     return pd.date_range(clock[0], clock[-1], freq=pd.Timedelta(steps.min()))
 
 
-def _usual(grid: pd.DatetimeIndex, clock: pd.DatetimeIndex) -> pd.DatetimeIndex:
-    """Without the hours and weekdays that had their chances to occur, and never did."""
+def _is_usual(grid: pd.DatetimeIndex, clock: pd.DatetimeIndex) -> Array:
+    """Not so the hours and weekdays that had their chances to occur, and never did."""
     hours = pd.Series(grid - grid.normalize())
     keep = hours.isin(clock - clock.normalize()).to_numpy() | ~hours.duplicated(keep=False).to_numpy()
     chances = np.bincount(grid.normalize().unique().day_of_week, minlength=7)
@@ -76,7 +120,7 @@ def _usual(grid: pd.DatetimeIndex, clock: pd.DatetimeIndex) -> pd.DatetimeIndex:
         closed = never & (chances >= 3)
         closed[5:] |= never[5:].all()
         keep &= ~closed[grid.day_of_week]
-    return grid[keep]
+    return keep
 
 
 def _from_text(texts: "pd.Index[str]") -> Times | None:
@@ -106,6 +150,12 @@ def _forms(text: str) -> Iterator[str]:
         form += ".%f" * bool(fraction) + (noon[:-2] + "%p" if noon else "") + {None: "", "Z": "Z"}.get(zone, "%z")
         yield from (day + form for day in (_day_forms(text[: clock.start()]) if clock.start() else [""]))
     yield from _day_forms(text)
+    if compact := _compact_form(text):
+        yield compact
+
+
+def _compact_form(text: str) -> str | None:
+    return _COMPACT.get(len(text)) if re.fullmatch(r"(19|20)\d+", text) else None
 
 
 def _day_forms(text: str) -> Iterator[str]:

@@ -1,10 +1,10 @@
 """pandas: wide and long DataFrames, and Series with a MultiIndex."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import pandas as pd
 from rankfill.compute.arrays import Array
 from rankfill.containers.arrays import open_array
 from rankfill.containers.axes import Axis, by_variable, dated_axes, label_name, labels_of, listing
+from rankfill.containers.dates import may_be_clock_change
 from rankfill.containers.layout import Layout, guess_keys, is_identifier, repeated_rows, with_one_time_axis
 from rankfill.containers.opened import Labels, Opened
 from rankfill.containers.table import Table
@@ -46,12 +47,26 @@ class FrameWrap:
         frame.attrs = self.attrs
         return frame.iloc[:, 0] if self.is_series else frame
 
+    def without_passed(self) -> Self:
+        """With only the keys and the values, so that a saved model holds nothing that it did not use."""
+        keys = [place for place in self.keys if place >= 0]
+        kept = sorted([*keys, *self.values])
+        moved = {place: k for k, place in enumerate(kept)}
+        return replace(
+            self,
+            rest=self.rest[keys].rename(columns=moved),
+            columns=self.columns[kept],
+            keys=[moved.get(place, place) for place in self.keys],
+            values=[moved[place] for place in self.values],
+        )
+
     def _extended(self, absent: Array) -> pd.DataFrame:
-        """With further rows that hold only their keys."""
-        count, index = len(self.rest), self.rest.index
+        """With further rows that hold their keys, and the columns that are fixed for a key's label."""
+        index = self.rest.index
         levels = pd.DataFrame({-1 - k: index.get_level_values(k) for k in range(index.nlevels)})
         table = pd.concat([levels, self.rest.reset_index(drop=True)], axis=1) if self.rest.shape[1] else levels
-        columns = {place: _longer(column, count + len(absent)) for place, column in table.items()}
+        others = [place for place in table if place not in self.keys]
+        columns = {place: _longer(table[place], self.layout.carrier(table[place])(absent)) for place in others}
         for place, axis, codes in zip(self.keys, self.layout.keys, absent.T, strict=True):
             own, added = table[place], pd.Series(axis.labels[codes])
             if isinstance(own.dtype, pd.CategoricalDtype):
@@ -63,23 +78,27 @@ class FrameWrap:
         return pd.DataFrame(columns).set_index(list(levels)).rename_axis(index.names)
 
 
-def _longer(column: "pd.Series[Any]", count: int) -> "pd.Series[Any]":
-    """Integers become nullable, since large ones would change as floats."""
-    return (column.convert_dtypes() if column.dtype.kind in "iub" else column).reindex(range(count))
+def _longer(column: "pd.Series[Any]", repeated: Array) -> "pd.Series[Any]":
+    """With some rows again, and an empty one for each -1. Integers then become nullable, to keep their digits."""
+    if column.dtype.kind in "iub" and (repeated < 0).any():
+        column = column.convert_dtypes()
+    return column.reindex(np.r_[column.index, repeated]).reset_index(drop=True)
 
 
-def open_frame(
-    data: Any, weights: Any = None, index: Any = None, value: Any = None, lines: Sequence[int] | None = None
-) -> Opened:
-    """`lines` has each row's line, where the frame was read from a file."""
-    table = Table(data, lines)
+def open_frame(data: Any, weights: Any = None, index: Any = None, value: Any = None) -> Opened:
+    table = Table(data)
     if index is None and isinstance(data, pd.Series):
         if data.index.nlevels < 2:
             raise ValueError("A Series needs a MultiIndex, with a level for each axis. Or pass a DataFrame.")
         places = table.levels
     else:
         places = table.find("index", index)
-    values = table.find("value", value) if value is not None else _value_columns(table, places, weights)
+    values = table.find("value", value) if value is not None else value_columns(table, places, weights)
+    return open_table(table, places, values, weights)
+
+
+def open_table(table: Table, places: list[int], values: list[int], weights: Any = None) -> Opened:
+    """With its keys at `places`; a wide table has none."""
     if len({*places, *values}) < len(places) + len(values) or min(values, default=0) < 0:
         raise ValueError(f"{table.option('index')} and {table.option('value')} must name different columns.")
     keys = {place: table.axis(place, whole=True) for place in places} or _guessed_keys(table, values)
@@ -87,7 +106,7 @@ def open_frame(
 
 
 def open_new_frame(
-    data: Any, labels: Labels, recipe: Mapping[str, Any], mode: int, lines: Sequence[int] | None = None
+    data: Any, labels: Labels, recipe: Mapping[str, Any], mode: int, lines: Array | None = None
 ) -> Opened:
     if "keys" not in recipe or (isinstance(data, pd.Series) and data.index.nlevels < 2):
         raise TypeError("new must be the same kind of container as the fitted data; one row is frame.iloc[[k]].")
@@ -112,7 +131,7 @@ def open_new_frame(
     return _opened(table, keys, values, Layout(axes[:-1], axes[-1], is_long), None)
 
 
-def _value_columns(table: Table, keys: list[int], weights: Any) -> list[int]:
+def value_columns(table: Table, keys: list[int], weights: Any = None) -> list[int]:
     taken = {*keys, *(table.find("weights", weights) if isinstance(weights, str) else ())}
     numeric = [place for place in range(len(table.names)) if place not in taken and table.holds_numbers(place)]
     named = [place for place in numeric if isinstance(table.frame.columns[place], str)]
@@ -139,10 +158,10 @@ def _layout(table: Table, keys: dict[int, Axis], values: list[int], is_long: boo
     axes = list(keys.values())
     if axes and (twice := repeated_rows(axes)):
         cell = ", ".join(f"{axis.name} {axis.names[axis.codes[twice[0]]]!r}" for axis in axes)
-        raise ValueError(
-            f"{table.rows(*twice)} are both for {cell}. Keep one of them, or add the column that tells them apart "
-            f"to {table.option('index')}."
-        )
+        remedy = f"Keep one of them, or add the column that tells them apart to {table.option('index')}."
+        if any(axis.dated and may_be_clock_change(axis.labels[axis.codes[twice[0]]]) for axis in axes):
+            remedy = "If the clocks went back then, write the times in UTC or with their time zone. If not, keep one."
+        raise ValueError(f"{table.rows(*twice)} are both for {cell}. {remedy}")
     if not is_long and variables > 1:
         axes = with_one_time_axis(axes)
     rows = Axis("row", table.frame.index if table.lines is None else pd.Index(table.lines), np.arange(len(table.frame)))

@@ -1,8 +1,10 @@
 """How a table's rows and columns lie in an array. DataFrames and all tabular files share it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from math import prod
 from typing import Any
@@ -13,7 +15,7 @@ import pandas as pd
 from rankfill.compute.arrays import Array, Shape
 from rankfill.compute.memory import require_memory
 from rankfill.containers.axes import Axis
-from rankfill.containers.dates import is_time_of_day
+from rankfill.containers.dates import are_compact_times, is_time_of_day
 from rankfill.observations.entries import first_repeat
 
 MOST_ROWS = 50_000_000
@@ -65,6 +67,23 @@ class Layout:
         lacking[*self.rows.T] = False
         return np.argwhere(lacking)
 
+    def carrier(self, column: "pd.Series[Any]") -> Callable[[Array], Array]:
+        """For a column that is fixed for a label, such as a country's name: which row has its cell for a new row.
+
+        The function takes the new rows' places, and gives -1 where no row has it.
+        """
+        tables = {}
+        with suppress(TypeError):  # lists and the like cannot be compared
+            codes = pd.factorize(column)[0]
+            if codes.min() == codes.max():
+                return lambda rows: np.zeros(len(rows), int)
+            for n, axis in enumerate(self.keys):
+                firsts = axis.first_rows(len(codes))
+                labels_repeat = len(codes) >= 2 * np.count_nonzero(firsts >= 0)
+                if labels_repeat and (codes == codes[firsts[axis.codes[: len(codes)]]]).all():
+                    tables[n] = firsts
+        return partial(_carried, tables)
+
     def cells(self, rows: Array) -> Array:
         """The coordinates of these rows' values, row after row."""
         if len(self.axes) == len(self.keys):
@@ -81,6 +100,10 @@ class Layout:
         array = np.full((*map(len, self.keys), len(self.across)), np.nan, values.dtype)
         array[*self.rows.T[..., None], self.across.codes] = values
         return array.reshape(self.shape)
+
+
+def _carried(tables: dict[int, Array], rows: Array) -> Array:
+    return np.max([np.full(len(rows), -1), *(firsts[rows[:, n]] for n, firsts in tables.items())], axis=0)
 
 
 def repeated_rows(keys: Sequence[Axis]) -> tuple[int, int] | None:
@@ -106,7 +129,11 @@ def names_a_label(name: str) -> bool:
 
 def is_identifier(name: str, column: "pd.Series[Any]", is_first: bool) -> bool:
     """Whether a column of numbers only names the rows, as ``id``, ``year`` or a leading count does."""
-    if not (names_a_label(name) or is_first) or column.hasnans:
+    if column.hasnans:
+        return False
+    if column.dtype.kind in "iu" and are_compact_times(pd.Index(column)):
+        return True
+    if not (names_a_label(name) or is_first):
         return False
     if column.dtype.kind == "O":  # a stray word is reported later, with its row
         column = pd.to_numeric(column.astype(object), errors="coerce")

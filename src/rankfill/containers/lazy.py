@@ -3,7 +3,9 @@
 import os
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise, product
 from math import isnan, prod
 from pathlib import Path
@@ -30,7 +32,7 @@ def is_lazy(data: Any) -> bool:
     """It imports nothing: whoever has made such data has imported its library."""
     if isinstance(data, str | os.PathLike):
         return Path(data).is_dir() and any(any(Path(data).rglob(name)) for name in ("*.parquet", "*.parq", "*.pq"))
-    return _is_dask_array(data) or _is(data, "dask.dataframe", "DataFrame")
+    return isinstance(data, Source) or _is_dask_array(data) or _is(data, "dask.dataframe", "DataFrame")
 
 
 def _is(data: Any, module: str, name: str) -> bool:
@@ -48,6 +50,7 @@ class Source(ABC):
     dtype: np.dtype[Any]  # of the results
     home: Home
     labels: Labels | None = None
+    refuse_markers: Callable[[Array], None] | None = None  # sees the values of each shard, as it is first read
 
     @property
     @abstractmethod
@@ -74,6 +77,10 @@ class Source(ABC):
 
     def wrap(self, array: Any) -> Any:
         return array
+
+    def unseen_places(self, weights: Any) -> Array | None:
+        """Where data with axes of time and of place is never observed, such as land among sea temperatures."""
+        return None
 
     def lazily(self, loaded: Any) -> Any:
         """A result for the loaded data, in chunks again."""
@@ -102,6 +109,8 @@ class OpenedShards:
 
 
 def source_of(data: Any, index: Any = None, value: Any = None) -> Source:
+    if isinstance(data, Source):
+        return data
     if not _is_dask_array(data):
         from rankfill.containers.lazy_frames import FrameSource
 
@@ -121,13 +130,15 @@ class ArraySource(Source):
         self.dtype = np.dtype(array.dtype if real_array("data", np.empty(0, array.dtype)).dtype.kind == "f" else float)
         chunks = tuple(tuple(filter(None, sizes)) for sizes in array.chunks)
         self.array, self.home = array.rechunk(chunks), Home(chunks=chunks)
+        self.dated: tuple[int, ...] = ()
         if self.labelled:
-            from rankfill.containers.axes import labels_of
+            from rankfill.containers.axes import dated_axes, labels_of
             from rankfill.containers.xarrays import axes_of
 
             # Shards keep the user's order of slices, which may not be that of the sorted labels.
             pairs = zip(axes := axes_of(data), labels_of(axes).items(), strict=True)
             self.labels = {name: [names[k] for k in axis.codes] for axis, (name, names) in pairs}
+            self.dated = dated_axes(axes)
 
     @property
     def is_small(self) -> bool:
@@ -145,7 +156,14 @@ class ArraySource(Source):
         pieces = kept(
             [task(_piece, *blocks) for blocks in zip(*map(_blocks, self._layers(weights)), strict=True)], size
         )
-        return Shards.surveyed(self.shape, True, boxes_of(self.chunks), pieces, _check)
+        return Shards.surveyed(self.shape, True, boxes_of(self.chunks), pieces, partial(_check, self.refuse_markers))
+
+    def unseen_places(self, weights: Any) -> Array | None:
+        if not 0 < len(self.dated) < len(self.shape) - 1:
+            return None
+        meta = np.empty((0,) * len(self.shape), bool)
+        seen = needed("dask.array").map_blocks(_seen, *self._layers(weights), dtype=bool, meta=meta)
+        return ~seen.any(axis=self.dated, keepdims=True).compute()
 
     def _layers(self, weights: Any) -> list[Any]:
         return [self.array] if weights is None else [self.array, self._per_cell("weights", weights)]
@@ -180,10 +198,11 @@ class ArraySource(Source):
     def wrap(self, array: Any) -> Any:
         if not self.labelled:
             return array
-        from rankfill.containers.xarrays import unpacked
+        from rankfill.containers.xarrays import unpacked_attrs, unpacked_encoding
 
         wrapped = self.data.copy(data=array)
-        wrapped.encoding = unpacked(self.data.encoding)
+        wrapped.attrs = unpacked_attrs(self.data)
+        wrapped.encoding = unpacked_encoding(self.data)
         return wrapped
 
     def masked(self) -> Any:
@@ -216,8 +235,15 @@ def _piece(block: Any, weights: Any = None) -> GappyArray:
     return GappyArray(np.asarray(block), hidden, None if weights is None else real_array("weights", weights))
 
 
-def _check(piece: GappyArray) -> None:
+def _seen(*layers: Any) -> Array:
+    return _piece(*layers).seen()
+
+
+def _check(refuse_markers: Callable[[Array], None] | None, piece: GappyArray) -> None:
     open_array(piece.values if piece.hidden is None else np.ma.MaskedArray(piece.values, piece.hidden), piece.weights)
+    if refuse_markers is not None:
+        is_plain = piece.hidden is None and piece.weights is None
+        refuse_markers(piece.values if is_plain else piece.values[piece.seen()])
 
 
 def _overlaid(guesses: Array, *layers: Any) -> Array:

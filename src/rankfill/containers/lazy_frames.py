@@ -1,10 +1,11 @@
 """Listed cells in a Dask DataFrame or a folder of Parquet files: a row for each cell, with its integer coordinates."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,10 +39,16 @@ class FrameSource(lazy.Source):
     home = HOST
 
     def __init__(self, data: Any, index: Any, value: Any) -> None:
+        partitions = []
         if isinstance(data, str | os.PathLike):
             needed("pyarrow", "parquet")
+            partitions = [folder.name.partition("=")[0] for folder in Path(data).rglob("*=*") if folder.is_dir()]
             data = needed("dask.dataframe").read_parquet(os.fspath(data))
-        self.frame, (self.index, self.value) = data, _columns(data, index, value)
+        # Dask reads the columns that partition a folder as categories, and puts them last.
+        numbered = [name for name, dtype in data.dtypes.items() if _has_whole_categories(dtype)]
+        data = data.astype(dict.fromkeys(numbered, np.int64))
+        self.frame = data
+        self.index, self.value = _columns(data, index, value, {*partitions, *numbered})
         own = np.dtype(getattr(data.dtypes[self.value], "numpy_dtype", data.dtypes[self.value]))
         self.dtype = own if own.kind == "f" else np.dtype(float)
         # Dask may merge partitions when it drops columns, so all later uses must share these.
@@ -83,7 +90,8 @@ class FrameSource(lazy.Source):
 
     def shards(self, weights: Any) -> Shards:
         pairs = zip(self.boxes, self._opened(weights), strict=True)
-        return Shards.surveyed(self.shape, False, self.boxes, [task(partial(_piece, box), own) for box, own in pairs])
+        pieces = [task(partial(_piece, box), own) for box, own in pairs]
+        return Shards.surveyed(self.shape, False, self.boxes, pieces, partial(_check, self.refuse_markers))
 
     def per_shard(self, name: str, given: Any, weights: Any) -> list[Task]:
         _column(self.frame._meta, name, given)
@@ -99,14 +107,24 @@ class FrameSource(lazy.Source):
         return da.block(blocks.tolist())
 
 
-def _columns(frame: Any, index: Any, value: Any) -> tuple[list[Any], Any]:
+def _has_whole_categories(dtype: Any) -> bool:
+    return hasattr(dtype, "categories") and dtype.categories.dtype.kind in "iu"
+
+
+def _check(refuse_markers: Callable[[Array], None] | None, piece: CellList) -> None:
+    if refuse_markers is not None:
+        refuse_markers(piece.values)
+
+
+def _columns(frame: Any, index: Any, value: Any, partitions: Collection[Any]) -> tuple[list[Any], Any]:
     names = list(frame.columns)
     index, values = ([] if given is None else list(given) if np.ndim(given) else [given] for given in (index, value))
     if absent := [name for name in (*index, *values) if name not in names]:
         raise ValueError(f"The data has no column {absent[0]!r}; it has {', '.join(map(repr, names))}.")
-    others = [name for name in names if name not in index] or names
+    others = [name for name in names if name not in index and name not in partitions] or names
     value = values[0] if values else next((name for name in others if frame.dtypes[name].kind == "f"), others[-1])
-    index = index or names[: names.index(value)]
+    before = names[: names.index(value)]
+    index = index or [name for name in names if name in before or (name in partitions and name != value)]
     if (
         len(values) > 1
         or len(index) < 2

@@ -3,11 +3,13 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from rankfill.compute.arrays import Array, Shape
+from rankfill.compute.cluster import needed
 from rankfill.containers.arrays import mask_cells, open_array
 from rankfill.containers.opened import Labels, Opened
 from rankfill.observations.cells import Cells, GappyArray
@@ -23,6 +25,11 @@ def open_data(
         from rankfill.containers.frames import open_frame
 
         opened = open_frame(data, weights, index, value)
+    elif _is_other_frame(data):
+        arrow = _arrow()
+        table = arrow.to_arrow(data)
+        opened = open_data(arrow.as_frame(table), as_pandas(weights), index=index, value=value, may_be_empty=True)
+        opened = arrow.with_arrow_wrap(opened, table, data)
     elif _is_xarray(data) and index is None:
         from rankfill.containers.xarrays import open_xarray
 
@@ -42,6 +49,10 @@ def open_new(new: Any, shape: Shape, labels: Labels | None, recipe: Mapping[str,
         from rankfill.containers.frames import open_new_frame
 
         new = open_new_frame(new, labels, recipe, mode)
+    elif labels and _is_other_frame(new):
+        arrow = _arrow()
+        table = arrow.to_arrow(new)
+        new = arrow.with_arrow_wrap(open_new(arrow.as_frame(table), shape, labels, recipe, mode), table, new)
     elif labels and _is_xarray(new):
         from rankfill.containers.xarrays import open_new_xarray
 
@@ -55,6 +66,7 @@ def open_new(new: Any, shape: Shape, labels: Labels | None, recipe: Mapping[str,
 
 def open_pattern(mask: Any) -> Opened:
     """Cells that are observed where a mask is true or 1. Data with gaps stands for its own pattern."""
+    mask = as_pandas(mask)
     if isinstance(mask, Opened) or not (_is_pandas(mask) or _is_xarray(mask)):
         cells = None if isinstance(mask, Opened) else mask_cells(mask)
         return open_data(mask) if cells is None else Opened(cells)
@@ -76,11 +88,29 @@ def broadcasting(name: str, given: Any, opened: Opened) -> Array:
     A `GappyArray` is taken to be in the order of the cells already.
     """
     shape = opened.cells.shape
-    given = given.values if isinstance(given, GappyArray) else opened.arrange(name, given)
+    given = given.values if isinstance(given, GappyArray) else opened.arrange(name, as_pandas(given))
     array = np.array(real_array(name, given), float, ndmin=len(shape))
     if array.ndim > len(shape) or any(size not in (1, whole) for size, whole in zip(array.shape, shape, strict=True)):
         raise ValueError(f"{name} must broadcast to the data's shape {shape}; its shape is {np.shape(given)}.")
     return array
+
+
+def as_pandas(data: Any) -> Any:
+    """The DataFrame of another library as one of pandas, and anything else as it is."""
+    if not _is_other_frame(data):
+        return data
+    arrow = _arrow()
+    return arrow.as_frame(arrow.to_arrow(data))
+
+
+def _is_other_frame(data: Any) -> bool:
+    return hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns") and not _is_pandas(data)
+
+
+def _arrow() -> Any:
+    needed("narwhals", "polars")
+    needed("pyarrow", "polars")
+    return import_module("rankfill.containers.arrow")
 
 
 def _is_pandas(data: Any) -> bool:

@@ -3,12 +3,16 @@
 JSON's own scalars and lists stand for themselves. Anything else is ``{"kind": parts}``.
 """
 
+import re
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import fields
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
+from decimal import Decimal
 from importlib import import_module
 from typing import Any, cast
+from zoneinfo import available_timezones
 
 import numpy as np
 
@@ -16,7 +20,7 @@ from rankfill.compute.arrays import Array
 from rankfill.containers.arrays import masked
 from rankfill.containers.opened import Wrap
 
-_CLASSES = {"Axis": "axes", "Layout": "layout", "FrameWrap": "frames", "XarrayWrap": "xarrays"}
+_CLASSES = {"Axis": "axes", "Layout": "layout", "FrameWrap": "frames", "XarrayWrap": "xarrays", "ArrowWrap": "arrow"}
 _PLAIN: dict[str, Wrap] = {"ndarray": np.asarray, "masked": masked}
 _ENCODING = ("units", "calendar", "dtype", "_FillValue", "coordinates", "zlib", "complevel")
 
@@ -37,7 +41,12 @@ def describe(wrap: Wrap) -> tuple[dict[str, Any], dict[str, Array]]:
         return {kind: stored(parts)}
 
     plain = [name for name, function in _PLAIN.items() if function is wrap]
-    return {"plain": plain[0]} if plain else stored(wrap), arrays
+    description = {"plain": plain[0]} if plain else stored(wrap)
+    try:
+        rebuild(description, arrays)
+    except Exception as error:  # better now than when the file is all that is left
+        raise TypeError(f"The data's labels or attributes cannot be saved in a form that loads: {error}") from error
+    return description, arrays
 
 
 def rebuild(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> Wrap:
@@ -81,15 +90,21 @@ def _taken_apart(item: Any) -> tuple[str, list[Any]]:
         case pd.CategoricalIndex():
             return "categories", [item.codes, item.categories, item.ordered, item.name]
         case pd.DatetimeIndex():
-            zone = item.tz and str(item.tz)
-            return "times", [(item.tz_convert(None) if zone else item).to_numpy(), zone, item.freqstr, item.name]
+            instants = item if item.tz is None else item.tz_convert(None)
+            return "times", [instants.to_numpy(), item.tz and _zone(item.tz), _step(item), item.name]
+        case timezone():
+            return "offset", [item.utcoffset(None).total_seconds(), item.tzname(None)]
         case pd.Index():
             values = (
                 item.to_numpy()
                 if isinstance(item.dtype, np.dtype)
                 else np.where(item.isna(), np.array(None), item.to_numpy(object))
             )
-            return "index", [values, str(item.dtype), item.name]
+            return "index", [values, _dtype_name(item.dtype), item.name]
+        case Decimal():
+            return "decimal", [str(item)]
+        case timedelta():
+            return "duration", [pd.Timedelta(item).isoformat()]
         case pd.Interval():
             return "interval", [item.left, item.right, item.closed]
         case datetime() | date() | time():
@@ -97,6 +112,38 @@ def _taken_apart(item: Any) -> tuple[str, list[Any]]:
         case _ if hasattr(item, "calendar"):
             return "calendar", [item.calendar, *item.timetuple()[:6]]
     return ("na", []) if item is pd.NA else ("text", [str(item)])
+
+
+def _zone(zone: tzinfo) -> str | timezone:
+    """A name that pandas reads, or a fixed offset. Any other zone becomes UTC, which keeps the instants."""
+    offset = zone.utcoffset(None)
+    if offset is not None:
+        return "UTC" if str(zone) == "UTC" else timezone(offset, zone.tzname(None) or "")
+    name = re.sub(r".*zoneinfo/|^tzfile\('|'\)$", "", str(zone))  # dateutil's zones give only their file
+    if name not in available_timezones():
+        return "UTC"
+    return f"dateutil/{name}" if type(zone).__module__.startswith("dateutil") else name
+
+
+def _step(times: Any) -> str | None:
+    """The name of the frequency, if that says all of it, as it does not of holidays."""
+    from pandas.tseries.frequencies import to_offset
+
+    with suppress(ValueError):
+        if times.freq is not None and to_offset(times.freqstr) == times.freq:
+            return times.freqstr
+    return None
+
+
+def _dtype_name(dtype: Any) -> str:
+    """Items of a dtype that pandas cannot make from its name come back as objects."""
+    from pandas.api.types import pandas_dtype
+
+    try:
+        pandas_dtype(str(dtype))
+    except (TypeError, ValueError, NotImplementedError):
+        return "object"
+    return str(dtype)
 
 
 def _dataset_parts(dataset: Any) -> list[Any]:
@@ -122,7 +169,7 @@ def _builder(kind: str) -> Callable[..., Any]:
     if kind in _CLASSES:
         return getattr(import_module(f"rankfill.containers.{_CLASSES[kind]}"), kind)
 
-    def times(values: Array, zone: str | None, step: str | None, name: Any) -> Any:
+    def times(values: Array, zone: Any, step: str | None, name: Any) -> Any:
         index = pd.DatetimeIndex(values, name=name)
         return pd.DatetimeIndex(index.tz_localize("UTC").tz_convert(zone) if zone else index, freq=step)  # type: ignore[arg-type]
 
@@ -153,5 +200,8 @@ def _builder(kind: str) -> Callable[..., Any]:
         "dataset": dataset,
         "na": lambda: pd.NA,
         "text": str,
+        "offset": lambda seconds, name: timezone(timedelta(seconds=seconds), name),
+        "decimal": Decimal,
+        "duration": pd.Timedelta,
     }
     return builders[kind]

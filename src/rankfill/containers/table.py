@@ -1,7 +1,6 @@
 """A DataFrame's columns and index levels: found by name, read as labels or numbers, and named in errors."""
 
 import re
-from collections.abc import Sequence
 from numbers import Number
 from typing import Any
 
@@ -17,7 +16,7 @@ _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 class Table:
     """Columns have places from 0 up, and the levels of the index from -1 down."""
 
-    def __init__(self, data: Any, lines: Sequence[int] | None = None) -> None:
+    def __init__(self, data: Any, lines: Array | None = None) -> None:
         self.is_series, self.lines = isinstance(data, pd.Series), lines
         self.frame: pd.DataFrame = data.to_frame(data.name) if self.is_series else data
         self.names = list(map(label_name, self.frame.columns))

@@ -15,7 +15,11 @@ from rankfill.compute.arrays import Array
 from rankfill.containers.arrays import open_array
 from rankfill.containers.axes import Axis, by_variable, dated_axes, label_name, labels_of, listing, unused
 from rankfill.containers.opened import Labels, Opened
+from rankfill.containers.packing import PACKING, Packing
 from rankfill.observations.entries import real_array
+
+_POINTERS = ("bounds", "climatology", "coordinates", "grid_mapping", "cell_measures", "ancillary_variables")
+_FLAGS = {"flag_values", "flag_masks", "flag_meanings"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +66,8 @@ def open_new_xarray(data: Any, labels: Labels, recipe: Mapping[str, Any], mode: 
     count = len(known) - (len(values) > 1 and "keys" not in recipe)  # the axes that are dimensions
     if isinstance(data, xr.Dataset) and mode < count:
         passed = recipe.get("passed", ())
-        arrays = chosen_variables(
-            data, [name for name in data.data_vars if str(name) not in passed and data[name].ndim]
-        )
+        usable = {*values, *(array.name for array in measurements(data))}
+        arrays = chosen_variables(data, [name for name in data.data_vars if name in usable and str(name) not in passed])
     else:
         arrays = chosen_variables(data, None)
     dims = {str(dim): dim for dim in arrays[0].dims}
@@ -77,13 +80,13 @@ def open_new_xarray(data: Any, labels: Labels, recipe: Mapping[str, Any], mode: 
 
 
 def chosen_variables(data: Any, value: Any) -> list[xr.DataArray]:
-    """By default, the variables of numbers on the dimensions that hold the most cells."""
+    """By default, the measurements on the dimensions that hold the most cells."""
     if isinstance(data, xr.DataArray):
         if value is not None:
             raise ValueError("value= picks the variables of a Dataset. Leave it out for a DataArray.")
         return [data]
     if value is None:
-        numeric = [array for array in data.data_vars.values() if array.dtype.kind in "iuf" and array.ndim]
+        numeric = measurements(data)
         sizes = Counter[frozenset[Any]]()
         for array in numeric:
             sizes[frozenset(array.dims)] += array.size
@@ -102,6 +105,24 @@ def chosen_variables(data: Any, value: Any) -> list[xr.DataArray]:
                 f"{arrays[0].dims} and {array.name!r} has {array.dims}. Fill them one after the other."
             )
     return arrays
+
+
+def measurements(data: xr.Dataset) -> list[xr.DataArray]:
+    """The variables of numbers, without those that by the CF conventions describe others, and without long ids."""
+    described = [own.encoding | own.attrs for own in data.variables.values()]
+    helpers = {name for attrs in described for key in _POINTERS for name in str(attrs.get(key, "")).split()}
+    numeric = [array for array in data.data_vars.values() if array.dtype.kind in "iuf" and array.ndim]
+    return [array for array in numeric if array.name not in helpers and not _holds_codes(array)]
+
+
+def _holds_codes(array: xr.DataArray) -> bool:
+    if array.attrs.keys() & _FLAGS or " since " in str(array.attrs.get("units")):
+        return True
+    if array.dtype.kind == "f" or array.dtype.itemsize < 8:
+        return False
+    some = array[tuple(slice(10) for _ in array.dims)].to_numpy()
+    some = some[some != array.attrs.get("_FillValue")]
+    return bool(some.size) and bool(((some > 2**53) & (some < 2**63 - 2)).all())
 
 
 def _across(arrays: list[xr.DataArray]) -> Axis:
@@ -124,8 +145,8 @@ def _opened(
             "slice": int(code),
             "dims": list(array.dims),
             "dtype": str(array.dtype if array.dtype.kind == "f" else "float64"),
-            "attrs": deepcopy(array.attrs),
-            "encoding": unpacked(array.encoding),
+            "attrs": deepcopy(unpacked_attrs(array)),
+            "encoding": unpacked_encoding(array),
         }
         for array, code in zip(arrays, across.codes, strict=True)
     ]
@@ -143,11 +164,22 @@ def _opened(
     )
 
 
-def unpacked(encoding: Mapping[Any, Any]) -> dict[Any, Any]:
+def unpacked_encoding(array: xr.DataArray) -> dict[Any, Any]:
     """Without the packing into integers, in which a fill would be rounded or could overflow."""
-    is_packed = np.dtype(encoding.get("dtype", float)).kind in "iu"
-    packing = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "filters")
-    return {key: item for key, item in encoding.items() if not (is_packed and key in packing)}
+    dropped = ("dtype", "filters", *PACKING) if _is_packed(array) else ()
+    return {key: item for key, item in array.encoding.items() if key not in dropped}
+
+
+def unpacked_attrs(array: xr.DataArray) -> dict[Any, Any]:
+    """xarray leaves a valid range in the packed units, where it would hide all values of an unpacked file."""
+    if not _is_packed(array) or not array.encoding.keys() & {"scale_factor", "add_offset"}:
+        return array.attrs
+    packing = Packing.of(array.encoding["dtype"], array.encoding | array.attrs)
+    return replace(packing, unpacked=np.result_type(array.dtype, np.float32)).attributes(array.attrs)
+
+
+def _is_packed(array: xr.DataArray) -> bool:
+    return np.dtype(array.encoding.get("dtype", float)).kind in "iu"
 
 
 def _spread(layers: list[Array], axes: list[Axis], across: Axis) -> Array:

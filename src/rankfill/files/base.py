@@ -1,17 +1,22 @@
-"""What all formats share: what the user asks, what a read file offers, and what it needs to be written again."""
+"""What all formats share: what the user asks, what a read file offers, and what it needs to be written again.
+
+Every format is written in one way: the input is copied, and the gaps that were filled are patched in the copy.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rankfill.compute.arrays import Array, Shape
 from rankfill.containers import Labels, Opened, open_data, open_new
+from rankfill.files.bounds import Bounds
+from rankfill.files.names import settings_for
 from rankfill.observations.cells import GappyArray
 
-ENDINGS = ("", "_lower", "_upper")  # of the names of the fills, and of an interval's ends
+INTERVAL = ("_lower", "_upper")  # the endings of the names of an interval's ends
 
 
 class Fitted(NamedTuple):
@@ -29,51 +34,74 @@ class Request:
 
     index: Sequence[str] = ()
     value: Sequence[str] = ()
-    missing: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    missing: Sequence[str] = ()  # each a word, or NAME=word
     decimal: str | None = None
     header: int | None = None  # its line; 0 if there is none
     sheet: str | None = None
     exact_labels: bool = False
     exact_values: bool = False  # values that look like markers are data
+    at: Path | None = None  # lists the only cells to add
+    bounds: Bounds = field(default_factory=Bounds)
     fitted: Fitted | None = None
+
+    @property
+    def recipe(self) -> Mapping[str, Any]:
+        """How the data of the saved model was read."""
+        return self.fitted.recipe if self.fitted else {}
+
+    def markers(self, name: str) -> list[str]:
+        return settings_for(name, self.missing)
 
     def open(self, data: Any, value: Sequence[str] | None = None) -> Opened:
         return open_new(data, *self.fitted) if self.fitted else open_data(data, value=value)
 
+    def refuse_at(self) -> None:
+        if self.at is not None:
+            raise ValueError("--at is for lists of cells: long tables with --index, .tns and sparse .mtx files.")
+
 
 class Answer(NamedTuple):
-    """The fills and, if `layers` is 3, an interval's ends."""
+    """Layers of numbers for the gaps: first the fills, and then one for each of the `endings`."""
 
-    layers: int
+    endings: Sequence[str]  # of the further layers' names
     whole: Callable[[], Sequence[Any]]  # each in the container that was opened
     at: Callable[[Array], Sequence[Array]]  # each at some cells
 
     def layer(self, k: int) -> "Answer":
-        return Answer(1, lambda: [self.whole()[k]], lambda coords: [self.at(coords)[k]])
+        return Answer((), lambda: [self.whole()[k]], lambda coords: [self.at(coords)[k]])
 
 
 class Source(ABC):
     """A file that has been read."""
 
-    holds_one_array = False  # if so, an interval's ends go into files of their own
+    holds_one_array = False  # if so, further layers go into files of their own
     opened: Opened
 
     def __init__(self) -> None:
         self.notes: list[str] = []  # how it was read, where that was not plain
         self.limits: dict[str, GappyArray] = {}  # `below` and `above`, for gaps such as <0.5
+        self.names: list[str] = []  # of all its columns, variables or arrays
+        self.variables: list[str] = []  # those that were opened
 
-    def plan(self, at: Path | None) -> None:
-        """Settle which cells will be written, so that a refusal comes before the fit."""
-        if at is not None:
-            raise ValueError("--at is for lists of cells: long tables with --index, .tns and sparse .mtx files.")
+    @abstractmethod
+    def plan(self, endings: Sequence[str]) -> None:
+        """Check that an answer with these further layers can be written, so that a refusal comes before the fit."""
 
     @abstractmethod
     def write(self, answer: Answer, path: Path) -> None: ...
 
 
-def only_listed(count: int, unit: str, at: Path) -> str:
+def counted(count: int, unit: str) -> str:
+    return f"{count:,} {unit}{'s' * (count != 1)}"
+
+
+def only_listed(count: int, unseen: int, unit: str, at: Path) -> list[str]:
     """The summary counts every gap of the array, which is far more than ``--at`` writes."""
-    return f"Added {count:,} {unit}{'s' * (count != 1)} from {at}; the model's other fills are not written"
+    notes = [f"Added {counted(count, unit)} from {at}; the model's other fills are not written"]
+    if unseen:
+        notes.append(f"Of those, with a label that the data lacks: {unseen:,}. They are filled from the other axes")
+    return notes
 
 
 @contextmanager
@@ -81,7 +109,8 @@ def needing(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise ValueError(f"This format needs {error.name}. Install it with: pip install 'rankfill[{extra}]'") from None
+        remedy = f"In rankfill's folder, run: pip install '.[{extra}]'"
+        raise ValueError(f"This format needs {str(error.name).partition('.')[0]}. {remedy}") from None
 
 
 @contextmanager

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rankfill.files.base import Request, Source, needing
+from rankfill.files.names import require_names
 from rankfill.files.output import is_zarr_store
 
-_TABLE = ("index", "value")
+_NAMED = ("value", "ignore")
+_TABLE = ("index", *_NAMED)
 _TYPED = (*_TABLE, "decimal", "header", "exact_labels")
 
 
@@ -25,10 +27,10 @@ FORMATS = {
     ".xlsx": Format("excel", "open_workbook", (*_TYPED, "sheet"), "excel"),
     **dict.fromkeys((".parquet", ".pq"), Format("parquet", "ParquetTable", _TABLE, "parquet")),
     ".npy": Format("arrays", "NpyFile"),
-    ".npz": Format("arrays", "NpzFile", ("value",)),
-    ".mat": Format("arrays", "MatFile", ("value",)),
-    **dict.fromkeys((".nc", ".nc4", ".cdf"), Format("datasets", "NetcdfFile", ("value",), "xarray")),
-    ".zarr": Format("datasets", "open_zarr", ("value",), "xarray"),
+    ".npz": Format("arrays", "NpzFile", _NAMED),
+    ".mat": Format("matlab", "MatFile", _NAMED),
+    **dict.fromkeys((".nc", ".nc4", ".cdf"), Format("datasets", "open_netcdf", _NAMED, "xarray")),
+    ".zarr": Format("datasets", "open_zarr", _NAMED, "xarray"),
     ".tns": Format("listed", "open_tns"),
     ".mtx": Format("listed", "open_matrix_market"),
 }
@@ -52,12 +54,14 @@ def open_file(path: Path, request: Request) -> Source:
     for option in sorted({*_TYPED, "sheet"} - {*kind.options}):
         if getattr(request, option) != getattr(Request, option):
             raise ValueError(f"--{option.replace('_', '-')} does not apply to {path.name}. Leave it out.")
-    if request.fitted:  # new data has the markers of the data that was fitted
-        recipe = request.fitted.recipe
-        missing, exact = (*request.missing, *recipe.get("missing", ())), recipe.get("exact_values", False)
-        request = replace(request, missing=missing, exact_values=request.exact_values or exact)
+    # New data has the markers of the data that was fitted.
+    missing = [*request.missing, *request.recipe.get("missing", ())]
+    exact_values = request.exact_values or request.recipe.get("exact_values", False)
     with needing(kind.extra):
-        source: Source = getattr(import_module(f"rankfill.files.{kind.module}"), kind.reader)(path, request)
-    markers = {"missing": list(request.missing), "exact_values": request.exact_values}
-    source.opened = replace(source.opened, recipe={**source.opened.recipe, **markers})
+        reader = getattr(import_module(f"rankfill.files.{kind.module}"), kind.reader)
+        source: Source = reader(path, replace(request, missing=missing, exact_values=exact_values))
+    require_names("--missing", request.missing, source.names)
+    require_names("--bounds", request.bounds.settings, source.names)
+    recipe = {**source.opened.recipe, "missing": missing, "exact_values": exact_values}
+    source.opened = replace(source.opened, recipe=recipe)
     return source

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
 from rankfill.containers.dates import MONTH
 
@@ -13,8 +13,9 @@ _DATE = re.compile(
 )
 
 
-def merge_spellings(texts: Sequence[str], place: Callable[[int], str]) -> tuple[list[str], tuple[str, str] | None]:
+def merge_spellings(typed: Iterable[str], place: Callable[[int], str]) -> tuple[list[str], tuple[str, str] | None]:
     """Each label as it was first typed, and an example of one that was typed in two ways."""
+    texts = list(typed)
     firsts: dict[str, str] = {}
     merged = {text: firsts.setdefault(plain_label(text), text) for text in dict.fromkeys(texts)}
     _require_one_date_style(firsts, lambda text: place(texts.index(text)))

@@ -3,63 +3,94 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rankfill.compute.arrays import Array, Box
+from rankfill.compute.arrays import Array, Box, Shape
 from rankfill.compute.cluster import gathered, needed, task
 from rankfill.containers import lazy
+from rankfill.containers.axes import listing
 from rankfill.containers.homes import box_of
-from rankfill.files.output import is_zarr_store, replacing_path
+from rankfill.containers.packing import Packing
+from rankfill.files.base import Request
+from rankfill.files.datasets import chosen_names, labelled, packing_of
+from rankfill.files.markers import declared_numbers, refuse_undeclared
+from rankfill.files.names import require_names
+from rankfill.files.output import is_zarr_store, replacing_path, writing
+from rankfill.files.stores import NetcdfStore, Store, ZarrStore, copy_contents
 
-_NETCDF = (".nc", ".nc4")
+_KINDS = {".npy": "npy", ".zarr": "zarr", ".nc": "netcdf", ".nc4": "netcdf", ".cdf": "netcdf"}
+_GATHERED = 4  # chunks that come back at once, where only one process may write
+
+Updater = Callable[[Path], AbstractContextManager[Any]]  # opens the array in a copy of the file
+
+
+@dataclass(frozen=True, eq=False)
+class _Input:
+    data: lazy.Source
+    name: str = ""
+    packing: Packing | None = None  # None if the fills cannot be patched into a copy
+    updating: Updater = nullcontext
+    store: Store | None = None
+    raw: Any = None  # the store's dataset
 
 
 def needs_streaming(path: Path) -> bool:
     """Whether the file has an array that is too large to load. If it cannot be read, its usual reader says why."""
     try:
-        if path.suffix.lower() == ".npy" and path.is_file():
-            return np.lib.format.open_memmap(path, "r").size > lazy.SMALL
-        if is_zarr_store(path) and not hasattr(store := needed("zarr").open(path, mode="r"), "arrays"):
-            return store.size > lazy.SMALL
-        if is_zarr_store(path) or path.suffix.lower() in _NETCDF:
-            with _dataset(path, None) as dataset:
-                return any(array.size > lazy.SMALL for array in dataset.data_vars.values())
+        store = _store(path)
+        if store is not None:
+            with store.dataset() as raw:
+                return any(array.size > lazy.SMALL for array in raw.data_vars.values())
+        return _kind(path) is not None and _plain_array(path).size > lazy.SMALL
     except (ImportError, KeyError, OSError, ValueError):
-        pass
-    return False
+        return False
 
 
 def complete_streaming(
-    complete: Callable[..., Any], source: Path, target: Path, scheduler: str | None = None, **options: Any
+    complete: Callable[..., Any],
+    source: Path,
+    target: Path,
+    scheduler: str | None = None,
+    request: Request | None = None,
+    **options: Any,
 ) -> Any:
     """Fill a file, on the cluster at `scheduler` if one is given, whose workers must see both paths.
 
     The options are those of `complete`. The output appears only once it is whole.
     """
-    source, target = Path(source).absolute(), Path(target).absolute()
-    if (kind := target.suffix.lower()) not in (".npy", ".zarr", *_NETCDF):
+    source = Path(source).absolute()
+    request = request or Request()
+    kind = _KINDS.get(target.suffix.lower())
+    if kind is None:
         raise ValueError(f"Large data is written to .zarr, .npy or .nc, so {target.name} cannot be the output.")
-    if source.is_dir() and target.resolve().is_relative_to(source.resolve()):
-        raise ValueError(f"The output {target} is the input, or inside it. Name another file.")
     with ExitStack() as stack:
-        path = stack.enter_context(replacing_path(target, source))
+        path = stack.enter_context(replacing_path(target.absolute(), source))
         stack.enter_context(_own_threads() if scheduler is None else _connected(scheduler))
-        data, rest = stack.enter_context(lazily_opened(source, options))
-        result = complete(data, **options)
-        filled = result.filled
-        if kind == ".npy":
-            _write_npy(filled if rest is None else filled.data, path)
-        elif rest is None and kind == ".zarr":
-            _write_zarr(filled, path, source)
-        else:
-            xr = needed("xarray", "xarray")
-            dataset = xr.DataArray(filled).to_dataset(name="values") if rest is None else rest({filled.name: filled})
-            _write_dataset(dataset, path, source)
+        given = _opened(source, request, stack)
+        require_names("--missing", request.missing, [given.name])
+        require_names("--bounds", request.bounds.settings, [given.name])
+        given.data.refuse_markers = partial(_refuse_markers, source.name, given.packing, request)
+        is_patched = kind == _kind(source) and given.packing is not None
+        if given.store and not is_patched and kind != "npy" and given.store.groups():
+            raise ValueError(
+                f"The groups {listing(given.store.groups())} would be lost in another format. "
+                f"End the output's name in {source.suffix}."
+            )
+        result = complete(given.data, **{"bounds": request.bounds.of(given.name)} | options)
+        filled = result.filled.data if given.store else result.filled
+        with writing(target):
+            if is_patched:
+                copy_contents(source, path)
+                _patch(given, filled, path)
+            else:
+                _convert(given, filled, path, kind)
     return result
 
 
@@ -78,67 +109,146 @@ def _connected(address: str) -> Any:
         raise ValueError(f"No Dask scheduler answers at {address}: {error}") from None
 
 
-@contextmanager
-def lazily_opened(path: Path, options: dict[str, Any]) -> Iterator[tuple[Any, Callable[..., Any] | None]]:
-    """The lazy data, and for a dataset, the way to put a variable back among the others."""
-    if path.suffix.lower() == ".npy":
-        yield _read_npy(path), None
-    elif is_zarr_store(path) and not hasattr(store := needed("zarr").open(path, mode="r"), "arrays"):
-        yield needed("dask.array").from_zarr(store, chunks=_multiples(store.shape, store.chunks)), None
-    elif is_zarr_store(path) or path.suffix.lower() in _NETCDF:
-        with _dataset(path, {}) as dataset:
-            array = dataset[_variable(dataset, options.pop("value", None))]
-            stored = array.encoding.get("chunks") or array.encoding.get("chunksizes") or (1,) * array.ndim
-            with _dataset(path, dict(zip(array.dims, _multiples(array.shape, stored), strict=True))) as chunked:
-                yield chunked[array.name], chunked.assign
-    elif lazy.is_lazy(path):
-        yield path, None
-    else:
+def _kind(path: Path) -> str | None:
+    return "zarr" if is_zarr_store(path) else _KINDS.get(path.suffix.lower())
+
+
+def _store(path: Path) -> Store | None:
+    if _kind(path) == "netcdf":
+        return NetcdfStore(path)
+    if is_zarr_store(path) and hasattr(needed("zarr").open(path, mode="r"), "arrays"):
+        return ZarrStore(path)
+    return None
+
+
+def _plain_array(path: Path, mode: str = "r") -> Any:
+    if _kind(path) == "zarr":
+        return needed("zarr").open_array(path, mode=mode)
+    try:
+        return np.lib.format.open_memmap(path, mode)
+    except ValueError as error:
+        raise ValueError(f"{path} is not a whole .npy file of numbers: {error}") from None
+
+
+def _opened(path: Path, request: Request, stack: ExitStack) -> _Input:
+    store = _store(path)
+    if store is not None:
+        return _opened_variable(store, stack.enter_context(store.dataset()), request)
+    if _kind(path) is not None:
+        return _opened_array(path, request)
+    if not lazy.is_lazy(path):
         raise ValueError(f"Only .npy, Zarr, NetCDF and folders of Parquet are read in chunks; {path} is none of them.")
+    if request.missing:
+        raise ValueError("--missing needs a folder of Parquet files in memory. Leave it or --scheduler out.")
+    return _Input(lazy.source_of(path, request.index or None, request.value or None))
 
 
-def _dataset(path: Path, chunks: dict[Any, Any] | None) -> Any:
-    options = {"engine": "zarr", "consolidated": False} if path.is_dir() else {}
-    return needed("xarray", "xarray").open_dataset(path, chunks=chunks, **options)
+def _opened_variable(store: Store, raw: Any, request: Request) -> _Input:
+    names = chosen_names(raw, request)
+    array = raw[names[0]]
+    if len(names) > 1 or array.ndim < 2:
+        held = listing([name for name, own in raw.data_vars.items() if own.ndim > 1])
+        raise ValueError(f"Large data is filled one variable at a time. Name one with --value; the file has {held}.")
+    encoding = array.encoding
+    stored = encoding.get("shards") or encoding.get("chunks") or encoding.get("chunksizes") or (1,) * array.ndim
+    chunks = dict(zip(array.dims, _multiples(array.shape, stored), strict=True))
+    packing = packing_of(store, array, request)
+    needed("dask.array")
+    blocks = array.chunk(chunks, token=_token()).data
+    values = blocks.map_blocks(packing.unpack, meta=np.empty((0,) * array.ndim, packing.unpacked))
+    data = lazy.ArraySource(labelled(raw, names[0], values))
+    return _Input(data, names[0], packing, partial(store.updating, name=names[0]), store, raw)
 
 
-def _variable(dataset: Any, value: Any) -> Any:
-    names = [name for name, array in dataset.data_vars.items() if array.dtype.kind in "iuf" and array.ndim > 1]
-    if value is None:
-        chosen = [name for name in names if dataset[name].size == max(dataset[other].size for other in names)]
+def _opened_array(path: Path, request: Request) -> _Input:
+    array = _plain_array(path)
+    if array.dtype.kind not in "iuf":
+        raise ValueError(f"{path} must hold real numbers; its type is {array.dtype}.")
+    chunks: Any
+    if _kind(path) == "zarr":
+        chunks = _multiples(array.shape, array.shards or array.chunks)
     else:
-        chosen = list(value) if np.ndim(value) else [value]
-    if len(chosen) != 1 or chosen[0] not in names:
-        raise ValueError(f"Large data is filled one variable at a time. Name one as the value; the file has {names}.")
-    return chosen[0]
+        chunks = lazy.slabs(array.shape) if array.flags.c_contiguous else lazy.slabs(array.shape[::-1])[::-1]
+    chunks = needed("dask.array.core").normalize_chunks(chunks, array.shape)
+    packing = Packing.of(array.dtype, {}, declared_numbers(request.markers("")))
+    meta = np.empty((0,) * array.ndim, packing.unpacked)
+    read = partial(_read_box, path, packing)
+    values = needed("dask.array").map_blocks(read, chunks=chunks, meta=meta, dtype=meta.dtype, name=_token())
+    if _kind(path) == "npy" and array.dtype.kind != "f":  # as when loaded, its integers become floats
+        return _Input(lazy.ArraySource(values))
+    return _Input(lazy.ArraySource(values), "", packing, _updating_array)
 
 
-def _multiples(shape: tuple[int, ...], stored: tuple[int, ...]) -> tuple[int, ...]:
-    """Whole numbers of the file's chunks, so that tasks are neither tiny nor read a chunk twice."""
-    sizes, left = [], lazy.CHUNK // int(np.prod(stored))
+def _token() -> str:
+    """A new name for each reading, since a cluster must not answer with what the file held earlier."""
+    return f"read-{os.urandom(8).hex()}"
+
+
+def _multiples(shape: Shape, stored: Shape) -> Shape:
+    """Whole numbers of the file's chunks, so that tasks are not tiny, and no two read or write the same chunk."""
+    sizes = []
+    left = lazy.CHUNK // prod(stored)
     for size, step in zip(shape[::-1], stored[::-1], strict=True):
         sizes.append(min(step * max(left, 1), size))
         left //= -(-size // step)
     return tuple(sizes[::-1])
 
 
-def _read_npy(path: Path) -> Any:
-    try:
-        array = np.lib.format.open_memmap(path, "r")
-    except ValueError as error:
-        raise ValueError(f"{path} is not a whole .npy file of numbers: {error}") from None
-    chunks = lazy.slabs(array.shape) if array.flags.c_contiguous else lazy.slabs(array.shape[::-1])[::-1]
-    meta = np.empty((0,) * array.ndim, array.dtype.newbyteorder("="))
-    name = f"read-npy-{os.urandom(8).hex()}"  # a cluster must not answer with what the file held earlier
-    return needed("dask.array").map_blocks(
-        partial(_read_box, path), chunks=chunks, meta=meta, dtype=meta.dtype, name=name
-    )
-
-
-def _read_box(path: Path, block_info: Any = None) -> Array:
+def _read_box(path: Path, packing: Packing, block_info: Any = None) -> Array:
     """Each task maps the file anew, since the pages of a mapping that stays open count as the process's memory."""
-    part = np.lib.format.open_memmap(path, "r")[box_of(block_info)]
-    return np.array(part, part.dtype.newbyteorder("="), order="C")
+    return np.ascontiguousarray(packing.unpack(np.asarray(_plain_array(path)[box_of(block_info)])))
+
+
+def _refuse_markers(name: str, packing: Packing | None, request: Request, values: Array) -> None:
+    refuse_undeclared(values if packing is None else packing.as_stored(values), request, lambda _: name)
+
+
+@contextmanager
+def _updating_array(path: Path) -> Iterator[Any]:
+    array = _plain_array(path, "r+")
+    yield array
+    if isinstance(array, np.memmap):
+        array.flush()
+
+
+def _patch(given: _Input, filled: Any, path: Path) -> None:
+    assert given.packing is not None
+    parts = list(zip(lazy.boxes_of(filled.chunks), filled.to_delayed().flat, strict=True))
+    patch = partial(_patch_box, given.updating, given.packing, path)
+    if given.store is None or given.store.takes_many_writers:
+        gathered([task(partial(patch, box), block) for box, block in parts])
+        return
+    for start in range(0, len(parts), _GATHERED):
+        boxes, blocks = zip(*parts[start : start + _GATHERED], strict=True)
+        for box, block in zip(boxes, gathered(blocks), strict=True):
+            patch(box, block)
+
+
+def _patch_box(updating: Updater, packing: Packing, path: Path, box: Box, fills: Array) -> None:
+    with updating(path) as variable:
+        packing.patch(variable, box, fills)
+
+
+def _convert(given: _Input, filled: Any, path: Path, kind: str) -> None:
+    """Into another format, as floats."""
+    if kind == "npy":
+        _write_npy(filled, path)
+    elif kind == "zarr" and given.store is None:
+        chunks = filled.chunksize
+        array = needed("zarr").create_array(path, shape=filled.shape, chunks=chunks, dtype=filled.dtype)
+        filled.rechunk(chunks).store(array, lock=False)
+    elif kind == "zarr":
+        _as_dataset(given, filled).to_zarr(path, consolidated=False)
+    else:
+        _as_dataset(given, filled).to_netcdf(path)
+
+
+def _as_dataset(given: _Input, filled: Any) -> Any:
+    if given.packing is None or given.store is None:
+        return needed("xarray", "xarray").DataArray(filled).to_dataset(name="values")
+    own = given.raw[given.name]
+    dataset = given.raw.assign({given.name: (own.dims, filled, given.packing.attributes(own.attrs))})
+    return dataset.drop_encoding()  # one format's compression means nothing to the other
 
 
 def _write_npy(filled: Any, path: Path) -> None:
@@ -151,25 +261,5 @@ def _write_npy(filled: Any, path: Path) -> None:
 
 
 def _write_box(path: Path, box: Box, block: Array) -> None:
-    array = np.lib.format.open_memmap(path, "r+")
-    array[box] = block
-    array.flush()
-
-
-def _write_zarr(filled: Any, path: Path, source: Path) -> None:
-    zarr, chunks = needed("zarr"), filled.chunksize
-    attributes = dict(zarr.open(source, mode="r").attrs) if is_zarr_store(source) else {}
-    store = zarr.create_array(
-        path, shape=filled.shape, chunks=chunks, dtype=filled.dtype, fill_value=np.nan, attributes=attributes
-    )
-    filled.rechunk(chunks).store(store, lock=False)
-
-
-def _write_dataset(dataset: Any, path: Path, source: Path) -> None:
-    if (source.is_dir(), path.suffix.lower() == ".zarr") not in ((True, True), (False, False)):
-        dataset = dataset.drop_encoding()  # one format's compression means nothing to the other
-    if path.suffix.lower() == ".zarr":
-        is_old = (source / ".zgroup").is_file()
-        dataset.to_zarr(path, consolidated=is_old, zarr_format=2 if is_old else 3)
-    else:
-        dataset.to_netcdf(path)
+    with _updating_array(path) as array:
+        array[box] = block

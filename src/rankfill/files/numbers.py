@@ -1,28 +1,39 @@
 """Columns of numbers as people type them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import islice
+from decimal import Decimal
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rankfill.compute.arrays import Array
+from rankfill.containers.dates import are_compact_times
 from rankfill.containers.layout import names_a_label
 from rankfill.files.base import Request
-from rankfill.files.markers import without_markers
+from rankfill.files.markers import refuse_undeclared
+from rankfill.files.words import Words
 
 _DASHES = ("-", "--", "---", "\N{EN DASH}", "\N{EM DASH}")
-_GAP_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", ".", "..", "...", "?", *_DASHES})
+_GAP_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", ".", "..", "...", "?", ":", *_DASHES})
 _SPACES = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _SIGNS = {"<": -1, "\N{LESS-THAN OR EQUAL TO}": -1, ">": 1, "\N{GREATER-THAN OR EQUAL TO}": 1}
 _DRESSED = re.compile(rf"(?:([{''.join(_SIGNS)}])=?\s*)?(-?)([$€£¥]\s*)?(.*?)(\s*[%$€£¥])?", re.S)
 _ACCOUNTED = re.compile(r"^\((.+)\)$|^(.*\d)-$")  # negatives, as (5) and 5-
+_FLAGS = re.compile(r"(?<=[\d:]) [bcdefinprsuz]{1,3}$")  # Eurostat's, such as p for provisional
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _VOTES = 1000
+_FURTHER_DIGITS = 2  # of fills, beyond those of their column
+_JUDGED_VALUES = 200
+
+
+class ColumnError(ValueError):
+    def __init__(self, column: int, message: object) -> None:
+        super().__init__(message)
+        self.column = column
 
 
 @dataclass(frozen=True)
@@ -31,30 +42,51 @@ class Column:
     below: Array  # the limit of a gap such as <0.5, and NaN elsewhere
     above: Array
     unit: tuple[str, str]  # the sign before or after each number, such as $ or %
+    flagged: int  # the cells such as 339 p
+
+    def rounded(self, fills: Array) -> Array:
+        """To a few more decimals than the column has, or to a few more significant digits if those are fewer."""
+        if not len(fills):
+            return fills
+        decimals, significant = self._precision
+        sizes = np.floor(np.log10(np.where(np.abs(fills) > 0, np.abs(fills), 1)))
+        places = np.minimum(decimals, significant - 1 - sizes).astype(int) + _FURTHER_DIGITS
+        return np.array(list(map(round, fills.tolist(), places.tolist()))) + 0.0  # which turns -0 into 0
 
     @cached_property
-    def digits(self) -> int:
-        """For fills: ten significant ones, and more where the values are large but differ little."""
-        observed = self.values[~np.isnan(self.values)]
-        spread, size = (np.ptp(observed), np.abs(observed).max()) if len(observed) else (1, 1)
-        return min(10 + int(np.log10(max(size / spread, 1))), 17) if spread else 17
+    def _precision(self) -> tuple[int, int]:
+        typed = []
+        for numbers in (self.values, self.below, self.above):
+            known = numbers[~np.isnan(numbers)]
+            typed += known[:: len(known) // _JUDGED_VALUES + 1].tolist()
+        parts = [Decimal(repr(number).removesuffix(".0")).as_tuple() for number in typed]
+        decimals = max((-int(part.exponent) for part in parts), default=17)
+        return decimals, max((len(part.digits) for part in parts), default=17)
 
 
 class _Style:
     """A decimal mark; the other mark, or a space, may group thousands."""
 
     def __init__(self, decimal: str) -> None:
-        groupers, point = ("," if decimal == "." else ".") + _SPACES, re.escape(decimal)
+        groupers = ("," if decimal == "." else ".") + _SPACES
+        point = re.escape(decimal)
         whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{groupers}]\d{{3}})+)"
         self.pattern = re.compile(rf"[-+\N{{MINUS SIGN}}]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:e[-+]?\d+)?", re.A)
-        self.plain = str.maketrans(decimal + "\N{MINUS SIGN}", ".-", groupers)
+        self.simple = re.compile(rf"[-+]?\d+(?:{point}\d*)?(?:[eE][-+]?\d+)? *", re.A)
+        self._plain = str.maketrans(decimal + "\N{MINUS SIGN}", ".-", groupers)
 
     def read(self, word: str) -> float:
         """Infinity stands for a word that is no number."""
-        return float(word.translate(self.plain)) if self.pattern.fullmatch(word) else np.inf
+        return float(word.translate(self._plain)) if self.pattern.fullmatch(word) else np.inf
 
 
 _STYLES = {mark: _Style(mark) for mark in ".,"}
+
+
+class _Dress(NamedTuple):
+    bare: str  # the number itself
+    side: int = 0  # on which it is a limit
+    unit: tuple[str, str] = ("", "")
 
 
 def starts_as_number(text: str) -> bool:
@@ -62,95 +94,133 @@ def starts_as_number(text: str) -> bool:
 
 
 def is_number(text: str) -> bool:
-    word = _undressed(text.strip().lower())[0]
+    word = _undressed(text).bare
     return any(style.pattern.fullmatch(word) for style in _STYLES.values())
 
 
-def gap_words(request: Request) -> frozenset[str]:
-    return _GAP_WORDS | {word.strip().lower() for word in request.missing}
+def gap_words(request: Request, name: str) -> frozenset[str]:
+    return _GAP_WORDS | {word.strip().lower() for word in request.markers(name)}
 
 
-def holds_numbers(name: str, texts: Iterable[str], gaps: frozenset[str]) -> bool:
+def holds_numbers(name: str, words: Words, gaps: frozenset[str]) -> bool:
     """By the vote of its distinct words, so that a stray one is reported later. Codes such as 007 are labels."""
-    words = set(islice((word for text in texts if (word := text.strip().lower()) not in gaps), _VOTES))
-    numbers = list(filter(is_number, words))
-    if any(re.fullmatch(r"0\d+", word) for word in numbers) or not re.search(r"\w", name + "".join(numbers)):
+    voters = np.flatnonzero(~_are_gaps(words, gaps))[:_VOTES]
+    numbers = [text.strip() for text in words.texts[voters[words.texts_where(is_number)[voters]]]]
+    if any(text[0] == "0" and text.isdigit() and len(text) > 1 for text in numbers):
         return False
-    return 2 * len(numbers) >= len(words) and not (names_a_label(name) and all(map(str.isdigit, numbers)))
+    if not re.search(r"\w", name + "".join(numbers)):
+        return False
+    is_label = all(map(str.isdigit, numbers)) and (names_a_label(name) or are_compact_times(pd.Index(numbers)))
+    return 2 * len(numbers) >= len(voters) and not is_label
 
 
-def read_numbers(
-    texts: Mapping[int, Sequence[str]], place: Callable[[int, int], str], separator: str, request: Request
-) -> tuple[dict[int, Column], str]:
-    """The columns, and the decimal mark that they share. `place` names a column's cell, for errors."""
-    columns = {k: _Words(column, gap_words(request), partial(place, k)) for k, column in texts.items()}
-    has_commas = separator == ";" or any("," in word for words in columns.values() for word in words.bare)
-    readings = {
-        mark: {k: words.read(mark, request.missing) for k, words in columns.items()}
-        for mark in request.decimal or (".," if has_commas else ".")
-    }
-    failures = {mark: sum(np.count_nonzero(np.isinf(v)) for v in found.values()) for mark, found in readings.items()}
-    mark = min(failures, key=failures.__getitem__)
-    for k, words in columns.items():
-        values, others = readings[mark][k], [readings[other][k] for other in readings if not failures[other]]
-        if (bad := np.isinf(values)).any():
-            raise ValueError(
-                f"{words.cite(int(bad.argmax()))} is not a finite number with the decimal mark {mark!r}. Correct it, "
-                "name it as a gap with --missing, or name the columns of numbers with --value."
-            )
-        if others and (differs := np.abs(others[-1] - values) > 0).any():
-            at = int(differs.argmax())
-            raise ValueError(
-                f"{words.cite(at)} could be {values[at]:g} or {others[-1][at]:g}. "
-                "Give the decimal mark with --decimal=. or --decimal=,"
-            )
-    return {k: words.column(readings[mark][k], request) for k, words in columns.items()}, mark
+def holds_codes(words: Words, gaps: frozenset[str]) -> bool:
+    """A complete column of whole numbers and of words with digits, such as ``113803`` and ``PC 17599``."""
+    are_numbers = words.texts_where(is_number)
+    if are_numbers.all() or _are_gaps(words, gaps).any():
+        return False
+    are_whole = words.texts_where(lambda form: form.strip().isdigit())
+    have_digits = words.texts_where(lambda form: "9" in form)
+    return bool(are_whole[are_numbers].all() and have_digits[~are_numbers].mean() > 0.5)
 
 
-def rounded(fills: Array, digits: int) -> Array:
-    return np.array((f"%.{digits}g " * len(fills) % tuple(fills.tolist())).split(), float)
+class Numbers:
+    """A column's words, read with either decimal mark. `place` names the cell in a row, for errors."""
 
+    def __init__(self, words: Words, name: str, request: Request, place: Callable[[int], str]) -> None:
+        self._words = words
+        self._request = request
+        self._markers = request.markers(name)
+        self._place = place
+        self._are_gaps = _are_gaps(words, gap_words(request, name))
+        self._dresses = list(map(_undressed, words.forms))
+        self._readings: dict[str, Array] = {}
+        self.has_commas = any("," in dress.bare for dress in self._dresses)
 
-def _undressed(word: str) -> tuple[str, int, tuple[str, str]]:
-    """The bare number, the side on which it is a limit, and its unit."""
-    if word.isascii() and word[:1].isdigit() and word[-1].isdigit():
-        return word, 0, ("", "")
-    word = _ACCOUNTED.sub(r"-\1\2", word.translate(_FULL_WIDTH))
-    if not (parts := _DRESSED.fullmatch(word)):
-        return word, 0, ("", "")
-    return parts[2] + parts[4], _SIGNS.get(parts[1], 0), (parts[3] or "", parts[5] or "")
+    def cite(self, text: int) -> str:
+        return f"{self._place(int(np.argmax(self._words.codes == text)))}: {self._words.texts[text]!r}"
 
+    def read(self, mark: str) -> Array:
+        """For each distinct text: its number, NaN for a gap, or infinity if it is neither."""
+        if mark not in self._readings:
+            self._readings[mark] = self._read(mark)
+        return self._readings[mark]
 
-class _Words:
-    """A column's distinct words, each of which is read once."""
+    def column(self, mark: str) -> Column:
+        words = self._words
+        numbers = self.read(mark)
+        unit = self._unit(numbers)
+        values = numbers[words.codes]
+        sides = np.array([dress.side for dress in self._dresses], np.int8)[words.form_codes][words.codes]
+        exact, below, above = (np.where(sides == side, values, np.nan) for side in (0, -1, 1))
+        refuse_undeclared(exact, self._request, self._place)
+        flagged = words.where(lambda form: _FLAGS.search(form.strip())) & ~np.isnan(values)
+        return Column(exact, below, above, unit, int(flagged.sum()))
 
-    def __init__(self, texts: Sequence[str], gaps: frozenset[str], place: Callable[[int], str]) -> None:
-        self._codes, self._texts = pd.factorize(np.array(texts, object))
-        words = [text.strip().lower() for text in self._texts]
-        self._place, self._is_gap = place, np.array([word in gaps for word in words])
-        self.bare, self._sides, self._units = zip(*map(_undressed, words), strict=True)
-
-    def cite(self, word: int) -> str:
-        return f"{self._place(int(np.argmax(self._codes == word)))}: {self._texts[word]!r}"
-
-    def read(self, mark: str, missing: Sequence[str]) -> Array:
-        values = np.where(self._is_gap, np.nan, list(map(_STYLES[mark].read, self.bare)))
-        for word in missing:
-            with suppress(StopIteration):
-                marker = next(
-                    filter(np.isfinite, (_STYLES[either].read(word.strip().lower()) for either in mark + "."))
-                )
-                values[values == marker] = np.nan
+    def _read(self, mark: str) -> Array:
+        words = self._words
+        style = _STYLES[mark]
+        values = np.where(np.isnan(words.stored), np.inf, words.stored)
+        are_typed = np.isnan(words.stored) & ~self._are_gaps
+        are_simple = are_typed & words.texts_where(style.simple.fullmatch)
+        simple = words.texts[are_simple]
+        values[are_simple] = simple if mark == "." else [float(text.replace(mark, ".")) for text in simple]
+        are_dressed = are_typed & ~are_simple
+        are_dressed &= words.texts_where(lambda form: style.pattern.fullmatch(_undressed(form).bare))
+        values[are_dressed] = [style.read(_undressed(text).bare) for text in words.texts[are_dressed]]
+        values[self._are_gaps] = np.nan
+        for word in self._markers:
+            readings = [_STYLES[either].read(word.strip().lower()) for either in mark + "."]
+            values[values == next(filter(np.isfinite, readings), np.nan)] = np.nan
         return values
 
-    def column(self, values: Array, request: Request) -> Column:
-        units: dict[str, int] = {}
-        for word in np.flatnonzero(~np.isnan(values)).tolist():
-            units.setdefault("".join(self._units[word]).strip(), word)
+    def _unit(self, numbers: Array) -> tuple[str, str]:
+        texts = np.flatnonzero(~np.isnan(numbers))
+        forms = self._words.form_codes[texts]
+        units: dict[str, int] = {}  # each with a form that has it
+        for form in pd.unique(forms).tolist():
+            units.setdefault("".join(self._dresses[form].unit).strip(), form)
         if len(units) > 1 and ("%" in units or len(units.keys() - {""}) > 1):
-            first, second = (self.cite(word) for word in list(units.values())[:2])
+            first, second = (self.cite(texts[np.argmax(forms == form)]) for form in list(units.values())[:2])
             raise ValueError(f"{second} is in another unit than {first[0].lower()}{first[1:]}. Write them alike.")
-        values, sides = values[self._codes], np.array(self._sides)[self._codes]
-        exact, below, above = (np.where(sides == side, values, np.nan) for side in (0, -1, 1))
-        unit = self._units[min(units.values())] if units else ("", "")
-        return Column(without_markers(exact, request, self._place), below, above, unit)
+        return self._dresses[forms[0]].unit if units else ("", "")
+
+
+def decimal_mark(columns: Mapping[int, Numbers], separator: str, request: Request) -> str:
+    """The one that the columns share."""
+    has_commas = separator == ";" or any(numbers.has_commas for numbers in columns.values())
+    marks = request.decimal or (".," if has_commas else ".")
+    failures = {mark: sum(np.isinf(own.read(mark)).sum() for own in columns.values()) for mark in marks}
+    mark = min(failures, key=failures.__getitem__)
+    rivals = [other for other in marks if other != mark and not failures[other]]
+    for k, numbers in columns.items():
+        values = numbers.read(mark)
+        for text in np.flatnonzero(np.isinf(values))[:1]:
+            raise ColumnError(
+                k,
+                f"{numbers.cite(text)} is not a finite number with the decimal mark {mark!r}. Correct it, "
+                "name it as a gap with --missing, or leave its column out with --ignore.",
+            )
+        for others in map(numbers.read, rivals):
+            for text in np.flatnonzero(np.abs(others - values) > 0)[:1]:
+                raise ColumnError(
+                    k,
+                    f"{numbers.cite(text)} could be {values[text]:g} or {others[text]:g}. "
+                    "Give the decimal mark with --decimal=. or --decimal=,",
+                )
+    return mark
+
+
+def _are_gaps(words: Words, gaps: frozenset[str]) -> Array:
+    return words.texts_among(gaps) | words.texts_where(lambda form: _FLAGS.sub("", form.strip()) == ":")
+
+
+def _undressed(text: str) -> _Dress:
+    word = _FLAGS.sub("", text.strip()).lower()
+    if word.isascii() and word[:1].isdigit() and word[-1].isdigit():
+        return _Dress(word)
+    word = _ACCOUNTED.sub(r"-\1\2", word.translate(_FULL_WIDTH))
+    parts = _DRESSED.fullmatch(word)
+    if not parts:
+        return _Dress(word)
+    return _Dress(parts[2] + parts[4], _SIGNS.get(parts[1], 0), (parts[3] or "", parts[5] or ""))

@@ -1,6 +1,7 @@
-"""Parquet tables. Columns keep their types, except that integers with fills become floats."""
+"""Parquet tables. Only the columns with fills are built anew, and of those only integers change type, to floats."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,64 +10,91 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rankfill.compute.arrays import Array
+from rankfill.containers.arrow import as_frame, extended, holds_numbers, patched
 from rankfill.files.base import Request, parsing
 from rankfill.files.markers import without_markers
-from rankfill.files.sheet import Patch
-from rankfill.files.tabular import TableFile, added_by_us
+from rankfill.files.patch import Patch
+from rankfill.files.roles import Roles
+from rankfill.files.tabular import TableFile
+
+_CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}  # from the format's names to PyArrow's
 
 
 class ParquetTable(TableFile):
     def __init__(self, path: Path, request: Request) -> None:
         with parsing(path, "Parquet"):
             self._table = pq.read_table(path)
-        frame = self._table.to_pandas(ignore_metadata=True)
-        self._pandas = self._table.schema.pandas_metadata
-        index = [name for name in (self._pandas or {}).get("index_columns", ()) if isinstance(name, str)]
-        labels = {*index, *added_by_us(frame.columns)} - {*request.value}
-        for k, name in enumerate(frame.columns):
-            if frame.dtypes.iloc[k].kind not in "iuf" or name in request.index:
-                continue
-            if name in labels:
-                frame.isetitem(k, frame.iloc[:, k].astype("category"))
-            elif name in request.value or not request.value:
-                place = f"Row {{}}, column {name!r}".format
-                values = without_markers(frame.iloc[:, k].to_numpy(), request, lambda row, at=place: at(row + 1))  # type: ignore[misc]
-                frame.isetitem(k, values)
-        super().__init__(frame, range(1, len(frame) + 1), request.index, request.value, request)
+            self._options = _storage(pq.read_metadata(path)) if path.is_file() else {}
+        roles = Roles.of(self._table.column_names, request)
+        frame = as_frame(self._table)
+        index = (self._table.schema.pandas_metadata or {}).get("index_columns", ())
+        notes = []
+        for k, name in enumerate(roles.names):
+            is_usable = holds_numbers(self._table.column(k))
+            if k in roles.named and not is_usable:
+                raise ValueError(
+                    f"The column {name!r} must hold real numbers, and no integers beyond 2**53; "
+                    f"its type is {self._table.field(k).type}."
+                )
+            is_usable &= k in roles.named or (k in roles.free and name not in index)
+            if is_usable:
+                try:
+                    frame.isetitem(k, _without_markers(frame.iloc[:, k].to_numpy(), request, name))
+                except ValueError as error:
+                    if k in roles.named or not roles.named:
+                        raise
+                    notes.append(f"Did not use {name!r}. {error}")
+                    is_usable = False
+            if not is_usable and k not in roles.keys and frame.dtypes.iloc[k].kind in "iuf":
+                frame.isetitem(k, pd.Categorical(frame.iloc[:, k]))
+        super().__init__(frame.set_axis(roles.names, axis=1), np.arange(1, len(frame) + 1), roles, request, notes)
+
+    def _as_numbers(self, column: int) -> Array:
+        own = self._table.column(column)
+        if holds_numbers(own):
+            return own.cast(pa.float64()).to_numpy()
+        return np.full(len(own), np.inf)
+
+    def _as_labels(self, column: int, texts: Sequence[str]) -> "pd.Index[Any]":
+        kind = self._table.field(column).type
+        try:
+            return pd.Index(pa.array(texts).cast(getattr(kind, "value_type", kind)).to_pylist())
+        except pa.ArrowException as error:
+            raise ValueError(f"--at has a label that does not fit the column {self.names[column]!r}: {error}") from None
 
     def _save(self, patch: Patch, path: Path) -> None:
-        table, batches = self._table, list(patch.rows)
-        names = [*table.column_names, *patch.names]
-        columns: list[Any] = [*table.columns, *[None] * len(patch.names)]
+        table = self._table
+        batches = list(patch.rows)
+        for k, name in enumerate(patch.names, table.num_columns):
+            table = table.append_column(name, pa.nulls(len(table), pa.float64() if k in self._origins else pa.int8()))
         for k, (rows, fills) in patch.cells.items():
             if len(rows) or batches:
-                old = None if columns[k] is None else self._frame.iloc[:, k].astype(object)
-                values = np.full(len(table), np.nan) if old is None else old.to_numpy(float, True, na_value=np.nan)
-                values[rows] = fills
-                is_float = columns[k] is not None and pa.types.is_floating(columns[k].type)
-                kind = columns[k].type if is_float else pa.float64() if k in self._origins else pa.int8()
-                columns[k] = pa.array(values, from_pandas=True).cast(kind)
-        parts = [pa.table(columns, names)]
-        for batch in batches:
-            count = len(next(iter(batch.values())))
-            added = [
-                _typed(batch[k], own.type) if k in batch else pa.nulls(count, own.type) for k, own in enumerate(columns)
-            ]
-            parts.append(pa.table(added, names))
-        metadata = dict(table.schema.metadata or {})
-        if self._pandas:  # pandas would cast the filled columns back
-            filled = {
-                names[k]
-                for k in patch.cells
-                if columns[k].type != (table.field(k).type if k < table.num_columns else None)
-            }
-            kept = [column for column in self._pandas["columns"] if column["field_name"] not in filled]
-            metadata[b"pandas"] = json.dumps({**self._pandas, "columns": kept}).encode()
-        pq.write_table(pa.concat_tables(parts).replace_schema_metadata(metadata), path)
+                column = patched(table.column(k), rows, fills, widens=k in self._origins)
+                table = table.set_column(k, table.field(k).with_type(column.type), column)
+        parts = [extended(table, batch.size, batch.numbers, batch.copies, batch.labels) for batch in batches]
+        whole = pa.concat_tables([table, *parts], promote_options="default" if parts else "none")
+        pq.write_table(whole.replace_schema_metadata(self._metadata(table.schema)), path, **self._options)
+
+    def _metadata(self, schema: Any) -> dict[bytes, bytes]:
+        """pandas would cast a column whose type has changed back again."""
+        old = self._table.schema
+        metadata = dict(old.metadata or {})
+        changed = {own.name for own, new in zip(old, schema, strict=False) if own.type != new.type}
+        if old.pandas_metadata and changed:
+            kept = [column for column in old.pandas_metadata["columns"] if column["field_name"] not in changed]
+            metadata[b"pandas"] = json.dumps({**old.pandas_metadata, "columns": kept}).encode()
+        return metadata
 
 
-def _typed(values: Any, kind: Any) -> Any:
-    array = pa.array(pd.Series(values), from_pandas=True)
-    return (
-        array.cast(kind.value_type).dictionary_encode().cast(kind) if pa.types.is_dictionary(kind) else array.cast(kind)
-    )
+def _without_markers(values: Array, request: Request, name: str) -> Array:
+    return without_markers(values, request, name, lambda row: f"Row {row + 1}, column {name!r}")
+
+
+def _storage(metadata: Any) -> dict[str, Any]:
+    """The compression and the size of the row groups."""
+    if not metadata.num_row_groups or not metadata.num_columns:
+        return {}
+    codec = metadata.row_group(0).column(0).compression
+    rows = metadata.row_group(0).num_rows if metadata.num_row_groups > 1 else None
+    return {"compression": _CODECS.get(codec, codec), "row_group_size": rows or None}

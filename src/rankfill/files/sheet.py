@@ -2,26 +2,20 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from rankfill.compute.arrays import Array
-from rankfill.containers.axes import listing
 from rankfill.containers.layout import MOST_ROWS
 from rankfill.files.base import Request
+from rankfill.files.names import matches
 from rankfill.files.numbers import gap_words, is_number
+from rankfill.files.patch import Patch
+from rankfill.files.words import Words
 
 TOP_LINES = 200  # in which the header is sought
-
-
-class Patch(NamedTuple):
-    """What filling changes in a table. Columns are given by position, and NaN is an empty cell."""
-
-    names: list[str]  # of further columns
-    cells: Mapping[int, tuple[Array, Array]]  # for each column, rows and their new values
-    rows: Iterable[Mapping[int, Array]]  # further rows, in batches
 
 
 class Spelling(NamedTuple):
@@ -31,30 +25,20 @@ class Spelling(NamedTuple):
 
 class Sheet(ABC):
     header: list[str]
-    rows: list[list[str]]  # under the header
-    lines: Sequence[int]  # each row's line in the file
     header_line: int  # 0 if there is none
+    columns: list[Words]  # under the header
+    lines: Array  # each row's line in the file
+    lengths: Array  # each row's number of fields
+    overflows: Array  # whether it has content beyond the header's last column
+    locked: Mapping[int, Sequence[int]] = {}  # for a column, the rows that must not be written to
+    ends_abruptly = False  # with no line break
     separator = ""
     most_rows = MOST_ROWS
     notes: Sequence[str] = ()
 
-    def column(self, name: str) -> int:
-        """An exact match of the name comes before one in another case."""
-        found = [k for k, cell in enumerate(self.header) if cell.strip() == name]
-        found = found or [k for k, cell in enumerate(self.header) if plain_name(cell) == plain_name(name)]
-        if not found:
-            raise ValueError(f"The table has no column {name!r}. Its header seems to be {_listed(self.header)}.")
-        if len(found) > 1:
-            raise ValueError(f"The header has {len(found)} columns named {name!r}. Rename all but one.")
-        return found[0]
-
     @abstractmethod
     def write(self, patch: Patch, last: int, spelling: Spelling, path: Path) -> None:
         """`last` is the last row of data."""
-
-
-def plain_name(name: str) -> str:
-    return " ".join(name.casefold().split())
 
 
 def has_content(text: str) -> bool:
@@ -66,19 +50,26 @@ def numbered(rows: Sequence[Sequence[str]]) -> list[str]:
     return [str(k + 1) for k in range(max(map(len, rows), default=0))]
 
 
-def find_header(rows: Sequence[Sequence[str]], request: Request, path: Path) -> tuple[int, bool]:
-    """The first row of the table among the top `rows`, and whether it is a header."""
-    filled = {n: [k for k, cell in enumerate(row) if has_content(cell)] for n, row in enumerate(rows)}
-    if not (filled := {n: places for n, places in filled.items() if places}):
+def find_header(top: Mapping[int, Sequence[str]], request: Request, path: Path) -> tuple[int, bool]:
+    """The line on which the table starts, and whether it is a header. `top` has the first rows, by their line."""
+    if not any(has_content("".join(row)) for row in top.values()):
         raise ValueError(f"{path} is empty.")
     if request.header:
-        if request.header - 1 not in filled:
+        if not has_content("".join(top.get(request.header, ()))):
             raise ValueError(f"--header must be a line with names, among the first {TOP_LINES}; got {request.header}.")
-        return request.header - 1, True
-    if request.header is None and (wanted := set(map(plain_name, [*request.index, *request.value]))):
-        for n in filled:
-            if wanted <= set(map(plain_name, rows[n])):
-                return n, True
+        return request.header, True
+    spelled = [name for name in (*request.index, *request.value) if "*" not in name]  # a wildcard fits a title too
+    if request.header is None and spelled:
+        for line, row in top.items():
+            if all(matches(name, row) for name in spelled):
+                return line, True
+    start, has_header = _by_shape(list(top.values()), request)
+    return list(top)[start], has_header
+
+
+def _by_shape(rows: Sequence[Sequence[str]], request: Request) -> tuple[int, bool]:
+    filled = {n: [k for k, cell in enumerate(row) if has_content(cell)] for n, row in enumerate(rows)}
+    filled = {n: places for n, places in filled.items() if places}
     # Titles and comments are shorter than the table, or have fewer cells.
     ends, counts = sorted(places[-1] for places in filled.values()), sorted(map(len, filled.values()))
     end, count = ends[3 * len(ends) // 4], counts[3 * len(ends) // 4]
@@ -89,7 +80,7 @@ def find_header(rows: Sequence[Sequence[str]], request: Request, path: Path) -> 
     ]
     broad = [n for n in broad if not rows[n][0].startswith("# ")] or broad or list(filled)
     start = next((n for n in broad[:5] if n + 1 in filled and not rows[n][0].strip().endswith(":")), broad[0])
-    gaps = gap_words(request)
+    gaps = gap_words(request, "")
     if request.header is None and _is_header(rows[start], rows[start + 1 :], gaps):
         return start, True
     while start and len(rows[start - 1]) > 1 and _is_data(rows[start - 1], rows[start], gaps):
@@ -117,7 +108,3 @@ def _is_data(row: Sequence[str], first: Sequence[str], gaps: frozenset[str]) -> 
     """Whether a row has numbers or gaps wherever the `first` one of the data does."""
     pairs = zip(row, first, strict=False)
     return any(map(is_number, row)) and all(is_number(a) or a.strip().lower() in gaps for a, b in pairs if is_number(b))
-
-
-def _listed(header: Sequence[str]) -> str:
-    return listing([cell[:40] for cell in header], 20)
