@@ -12,35 +12,14 @@ import scipy.io
 import scipy.sparse
 import xarray as xr
 import zarr
+from filing import GAPPY, GAPS, TRUTH, assert_true
 
 import rankfill.files.lazy
 from rankfill.cli import main
 
-TRUTH = np.outer([3, 1, 4, 2, 6, 5, 8, 7], [20, 10, 50, 30, 40]) * 0.5
-GAPS = np.arange(40).reshape(8, 5) % 7 == 3
-GAPPY = np.where(GAPS, np.nan, TRUTH)
 DAYS = pd.date_range("2024-01-01", periods=8, name="day")
 FRAME = pd.DataFrame(GAPPY, DAYS, list("abcde"))
 LONG = FRAME.melt(var_name="site", ignore_index=False).dropna().reset_index()
-
-
-@pytest.fixture
-def fill(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def fill(name, *options):
-        """The output's path, or the error."""
-        target, before = Path(name).with_stem("out"), set(tmp_path.iterdir())
-        if main(["complete", name, "-o", str(target), "--model=matrix", "--rank=1", *options]):
-            assert set(tmp_path.iterdir()) == before
-            return capsys.readouterr().err
-        return target
-
-    return fill
-
-
-def assert_true(filled, truth=TRUTH):
-    np.testing.assert_allclose(np.asarray(filled, float), truth, rtol=1e-4)
 
 
 def wide(gap="", header="name,a,b,c,d,e\n", label="r{},".format, number="{:g}".format):
@@ -223,6 +202,7 @@ def test_a_damaged_file_is_named(fill, ending, content):
         ("1 1 5\n# again\n2 1 3\n1 1 4\n", "Lines 1 and 4"),
         ("1 1 5\n9000 9000 1\n", "--at FILE"),
         ("1.5 1 5\n", "whole"),
+        ("1 1 1\n1 1 2\n", "lacks its column of values"),
     ],
 )
 def test_a_bad_list_is_explained(fill, text, message):

@@ -2,10 +2,12 @@
 
 import json
 import pickle
-from datetime import date, time
+from datetime import date, time, timedelta, timezone
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
 
@@ -227,3 +229,44 @@ def test_predict_takes_a_frame_as_labels():
     np.testing.assert_allclose(result.predict(pd.DataFrame({"f": [3, 1], "u": [3, 2]})), [9, 2])
     with pytest.raises(ValueError, match="label '0'"):
         result.predict(pd.DataFrame({"u": [0], "f": [1]}))
+
+
+def test_added_rows_carry_the_columns_that_are_fixed_for_their_label():
+    filled = exact(LONG.assign(town=LONG.site + "!", weekday=LONG.day.dt.day_name()), **KEYS).filled
+    assert filled.town.tolist() == (filled.site + "!").tolist()
+    assert filled.weekday.tolist() == filled.day.dt.day_name().tolist()
+
+
+@pytest.mark.parametrize("start", ["2024-03-28", "2024-10-24"])
+@pytest.mark.parametrize("step", ["30min", "h", "2h", "6h", "24h", "D"])
+@pytest.mark.parametrize("by_clock", [False, True])
+def test_absent_times_across_a_change_of_the_clocks(start, step, by_clock):
+    times = pd.date_range(start, periods=200, freq=step, tz="Europe/Berlin")
+    if by_clock and step not in ("30min", "h"):
+        times = pd.date_range(start, periods=200, freq=step).tz_localize(times.tz, "NaT", "NaT").dropna()
+    assert Axis.of("time", times.delete([20, 74, 75, 148, 149]), whole=True).labels.equals(times)
+
+
+def test_whole_numbers_may_be_times():
+    times = [202406012300, 202406012330, 202406020030]
+    assert Axis.of("start", times, whole=True).labels[2] == 202406020000
+    assert open_data(WIDE[:3].assign(start=times)).cells.shape == (3, 5)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        DAYS.tz_localize("dateutil/Europe/Berlin"),
+        DAYS.tz_localize(timezone(timedelta(hours=2), "CEST")),
+        pd.date_range("2024", periods=12, freq=pd.DateOffset(months=1)),
+        pd.bdate_range("2024-01-01", periods=12, freq="C", holidays=["2024-01-10"]),
+        pd.Index(map(Decimal, range(12)), pd.ArrowDtype(pa.decimal128(5, 1))),
+        pd.Index([timedelta(k) for k in range(12)], object),
+    ],
+)
+def test_what_is_saved_loads_again(index, tmp_path):
+    exact(WIDE.set_axis(index)).save(tmp_path / "model")
+    loaded = rankfill.load(tmp_path / "model").filled.index
+    assert list(loaded) == list(index)
+    if isinstance(index, pd.DatetimeIndex):
+        assert list(map(str, loaded)) == list(map(str, index))

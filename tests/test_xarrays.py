@@ -77,3 +77,16 @@ def test_a_wrap_is_stored_as_json_and_plain_arrays(data):
     description, arrays = describe(opened.wrap)
     again = rebuild(json.loads(json.dumps(description, allow_nan=False)), arrays)
     xr.testing.assert_identical(again(opened.cells.values), data)
+
+
+def test_a_valid_range_is_unpacked_with_its_variable():
+    packed = GAPPY.assign_attrs(valid_range=np.int16([0, 2000]))
+    packed.encoding = {"dtype": "i2", "scale_factor": 0.1, "add_offset": -50}
+    np.testing.assert_allclose(exact(packed).filled.valid_range, [-50, 150], atol=0.1)
+
+
+def test_flags_and_the_corners_of_cells_are_no_measurements():
+    corners = (("site", "depth", "corner"), np.ones((5, 3, 40)))
+    data = BOTH.assign(qc=GAPPY.assign_attrs(flag_values=[1, 2]), corners=corners)
+    data["depth"].attrs["bounds"] = "corners"
+    assert open_data(data).recipe["values"] == ["heat", "salt"]

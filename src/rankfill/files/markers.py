@@ -99,9 +99,10 @@ def doubts(variables: Mapping[str, Array], request: Request) -> Iterator[str]:
         if _is_like(_SHORT_NINES, highest) and _stands_apart(highest, values):
             option = f"{name}={highest:g}" if name else f"{highest:g}"
             yield f"{highest:g} lies far above the other values. If it marks gaps, pass --missing={option}"
-    with_zeros = [name for name, values in variables.items() if _has_stray_zeros(values)]
-    if with_zeros:
-        where = f" in {with_zeros[0]!r}" if len(with_zeros) == 1 < len(variables) else ""
+    huge = {name: values for name, values in variables.items() if _has_stray_zeros(values)}
+    zeros = sum(np.count_nonzero(values == 0) for values in huge.values())
+    if zeros >= max(_FEWEST_REPEATS, _MANY_ZEROS * sum(values.size for values in huge.values())):
+        where = f" in {next(iter(huge))!r}" if len(huge) == 1 < len(variables) else ""
         yield f"Many cells{where} are 0 among far larger values. If 0 marks gaps, pass --missing=0"
 
 
@@ -153,7 +154,7 @@ def _stands_apart(end: float, values: Array) -> bool:
 
 
 def _has_stray_zeros(values: Array) -> bool:
-    if np.count_nonzero(values == 0) < max(_MANY_ZEROS * values.size, _FEWEST_REPEATS):
+    if values.all():
         return False
     rest = _others(0, values)
     return len(rest) > 1 and bool(rest[0] >= _HUGE)

@@ -83,8 +83,16 @@ def _by_shape(rows: Sequence[Sequence[str]], request: Request) -> tuple[int, boo
     gaps = gap_words(request, "")
     if request.header is None and _is_header(rows[start], rows[start + 1 :], gaps):
         return start, True
-    while start and len(rows[start - 1]) > 1 and _is_data(rows[start - 1], rows[start], gaps):
-        start -= 1
+    # Empty lines may have parted the header and the first rows from the rest.
+    for n in reversed([n for n in filled if n < start]):
+        if len(rows[n]) < 2 or not _is_data(rows[n], rows[start], gaps):
+            is_as_wide = n in broad and len(rows[n]) == len(rows[start])
+            if request.header is None and is_as_wide and _is_header(rows[n], rows[start:], gaps):
+                return n, True
+            break
+        if n + 1 < start and n not in broad:
+            break
+        start = n
     return start, False
 
 
