@@ -1,6 +1,6 @@
 """`rankfill.complete`: the best fill, with nothing to tune."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any, Literal
@@ -8,15 +8,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rankfill.api.arguments import (
-    require_room_to_fill,
-)
-from rankfill.api.completion import Completion
+from rankfill.api.arguments import require_room_to_fill
+from rankfill.api.completion import Completion, solved
+from rankfill.api.options import checked_options
 from rankfill.api.propensity import open_propensity
-from rankfill.api.wishes import checked_wishes
+from rankfill.api.texts import usable_texts, with_codes, with_text_options
+from rankfill.completion.filling import Filling
 from rankfill.compute.threads import all_cores
 from rankfill.containers import Opened, open_data
 from rankfill.containers.lazy import is_lazy
+from rankfill.containers.opening import is_lone_array, open_series
 from rankfill.files.markers import require_no_marker
 from rankfill.observations.cells import Cells, GappyArray
 from rankfill.propensity.chances import weighted
@@ -30,6 +31,9 @@ def complete(
     *,
     index: str | Sequence[str] | None = None,
     value: str | Sequence[str] | None = None,
+    kinds: Mapping[Any, str] | None = None,
+    covariates: Mapping[int | str, Any] | None = None,
+    max_gap: Any = None,
     bounds: tuple[ArrayLike | None, ArrayLike | None] = (None, None),
     missingness: Literal["auto", "ignorable", "propensity", "value"] = "auto",
     below: ArrayLike | None = None,
@@ -52,15 +56,22 @@ def complete(
     Parameters
     ----------
     data : array, masked array, SciPy sparse array, Entries, DataFrame, DataArray, Dataset or Dask collection
-        Gaps are NaN, masked, or not stored. At least two axes.
+        Gaps are NaN, masked, or not stored. A Series, or an array with one axis, is one series in order.
     index, value : str or sequence of str, optional
-        For a long DataFrame: the columns that label the axes, and those that hold the numbers.
+        For a long DataFrame: the columns that label the axes, and those to fill.
+    kinds : dict, optional
+        By variable: ``"real"``, ``"count"``, ``"ordinal"``, ``"binary"``, ``"category"`` or ``"angle"``. All but angles
+        are found from dtypes and values. Naming a text column as a category fills its blanks.
+    covariates : dict, optional
+        By axis: a table or array with a row of places or features for each slice. Its empty slices are then filled.
+    max_gap : number, str or timedelta, optional
+        Leave longer gaps along time empty: a number of steps, or a duration such as ``"3h"``.
     bounds : (lower, upper)
         Limits on fills and intervals: numbers, or arrays that broadcast to the data. With a lower one of None, a
-        variable that is never negative stays so; ``-numpy.inf`` lifts that.
+        variable that is never negative stays so, unless other cells plainly say otherwise; ``-numpy.inf`` lifts that.
     missingness : {"auto", "ignorable", "propensity", "value"}
-        Why cells are missing. ``"auto"`` tests whether the chance of a gap depends on the value, and corrects for it
-        if the evidence is clear; ``"value"`` does so untested. ``"propensity"`` weights the observed cells by
+        Why cells are missing. ``"auto"`` corrects the fills only if the value itself explains the gaps clearly better
+        than any other cause does; ``"value"`` does so untested. ``"propensity"`` weights the observed cells by
         their estimated inverse propensities.
     below, above : number or array, optional
         Known limits, such as those of detection: each gap lies below or above its own. They broadcast to the
@@ -71,7 +82,7 @@ def complete(
         Also fill the places that labelled data never observes along its time axes.
     effort : {"full", "quick"}
     model, rank : optional
-        Pin the choice: a model of `fit`, ``"gaussian"`` or ``"bayesian"``.
+        Pin the choice: a model of `fit`, ``"gaussian"``, ``"bayesian"`` or ``"mixture"``.
     max_rank : int
         The limit of the search for a rank.
     weights, views, split, seed : optional
@@ -97,22 +108,48 @@ def complete(
     >>> result.rank, result.filled[2].round(6).tolist()
     (1, [3.0, 30.0, 300.0, 3000.0])
     """
-    options = dict(locals())
+    given = dict(locals())
     if is_lazy(data):
         from rankfill.api.lazy import complete_at_scale
 
-        return complete_at_scale(complete, options)
+        return complete_at_scale(complete, given)
     with all_cores():
-        opened = open_data(data, weights, index=index, value=value)
-        cells, wishes = opened.cells, checked_wishes(opened, options)
+        if is_lone_array(data) and index is None and value is None:
+            opened = open_data(open_series(data, weights))
+        else:
+            opened = open_data(
+                data, weights, index=index, value=value, words=kinds if isinstance(kinds, Mapping) else ()
+            )
+        if (
+            ordered is None
+            and np.ndim(data if is_lone_array(data) or hasattr(data, "ndim") else 0) == 1 == opened.cells.shape[-1]
+        ):
+            given["ordered"] = 0
+        options = checked_options(opened, given)
         _require_exact_copy(opened)
         if data is not opened:  # a file has been checked, with its own options
             require_no_marker(opened, bounds)
+        cells = opened.cells
         if isinstance(cells, GappyArray):
             require_room_to_fill(cells.shape, opened.dtype)
         if missingness == "propensity" and cells.count < prod(cells.shape):
-            cells = weighted(cells, open_propensity(None, opened, wishes.seed))
-        return Completion(replace(opened, cells=_with_capped_weights(cells)), wishes)
+            cells = weighted(cells, open_propensity(None, opened, options.seed))
+        texts = usable_texts(opened, options)
+        options = with_text_options(options, opened, texts)
+        cells = with_codes(_with_capped_weights(cells), texts)
+
+        # Data with no gaps is fitted only when new slices come, but by then its weights would be gone.
+        has_gaps = opened.cells.count < prod(opened.cells.shape) or any(
+            own.is_filled and np.isnan(own.codes).any() for own in texts
+        )
+        outcome = solved(cells, options) if has_gaps or cells.weights is not None else None
+        result = Completion(
+            opened.container(texts), Filling(cells, opened.dtype, outcome if has_gaps else None), options
+        )
+    if outcome is not None:
+        result._outcome = outcome
+    result._warn_of_doubts()
+    return result
 
 
 def _with_capped_weights(cells: Cells) -> Cells:

@@ -11,12 +11,12 @@ import numpy as np
 from rankfill.api.certify import certify
 from rankfill.api.complete import complete
 from rankfill.api.propensity import estimate_propensity
-from rankfill.api.summary import cause_sentence
-from rankfill.completion.gaps import GapShapes, Kind
-from rankfill.completion.setting import LARGEST_GRID
+from rankfill.api.summary import causes
 from rankfill.compute.arrays import Array
 from rankfill.compute.threads import all_cores
 from rankfill.containers import Opened
+from rankfill.data.describe import LARGEST_GRID
+from rankfill.data.gaps import Gaps, GapShape
 from rankfill.models.cp import CPFamily
 from rankfill.observations.cells import Cells
 from rankfill.observations.entries import Entries
@@ -45,8 +45,8 @@ def inspection(opened: Opened, seed: int, **limits: Any) -> dict[str, Any]:
         found["gap_shapes"] = _shapes(cells, names) if size <= LARGEST_GRID else None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # they concern fits that nobody is given
-        chances, trial = estimate_propensity(opened, seed=seed), complete(opened, effort="quick", seed=seed, **limits)
-    sentence = cause_sentence(trial._outcome, opened.labels).removeprefix("Gaps: ")
+        chances, trial = estimate_propensity(opened, seed=seed), complete(opened, seed=seed, **limits)
+    sentence = ". ".join(map(str.strip, causes(trial))).removeprefix("Gaps: ")
     return found | {
         "uniform": {"is_uniform": bool(chances.is_uniform), "p_value": chances.p_value},
         "value": {"depends": trial.missingness == "value", "shift": trial.shift, "finding": sentence},
@@ -73,7 +73,7 @@ def in_words(found: dict[str, Any]) -> Iterator[str]:
         p = found["uniform"]["p_value"]
         verdict = "no evidence against it" if found["uniform"]["is_uniform"] else "no"
         yield f"Uniform: {verdict} (p {'< 1e-12' if p < 1e-12 else f'= {p:.2g}'})"
-        yield f"Dependence on the value: {found['value']['finding']}"
+        yield f"Cause: {found['value']['finding']}"
     rank = found["rank"]
     yield f"Rank ({rank['model']}): above {rank['by_counting']:,} there are more parameters than cells"
     if rank["finite"]:
@@ -105,15 +105,15 @@ def _axis(name: str, counts: Array, size: int, labels: Any) -> dict[str, Any]:
 def _shapes(cells: Cells, names: list[str]) -> dict[str, Any]:
     """An outage is a block if it runs along several axes, and else a whole fibre or a run."""
     seen = cells.as_array().seen()
-    shapes = GapShapes.of(seen, ~seen)
-    outage = shapes.kinds == Kind.OUTAGE
+    shapes = Gaps.of(seen, ~seen)
+    outage = shapes.shapes == GapShape.OUTAGE
     fibres, directions = np.zeros(seen.shape, bool), np.zeros(seen.shape, np.uint8)
     for mode, long in shapes.runs.items():
         fibres |= ~seen.any(axis=mode, keepdims=True)
         directions += long
     blocks = outage & (directions > 1)
-    kinds = shapes.kinds == Kind.SCATTERED, outage & ~blocks & ~fibres, outage & ~blocks & fibres, blocks
-    shares = [float(kind.sum() / (~seen).sum()) for kind in (*kinds, shapes.kinds == Kind.EMPTY_SLICE)]
+    kinds = shapes.shapes == GapShape.SCATTERED, outage & ~blocks & ~fibres, outage & ~blocks & fibres, blocks
+    shares = [float(kind.sum() / (~seen).sum()) for kind in (*kinds, shapes.shapes == GapShape.EMPTY_SLICE)]
     return dict(zip(_SHAPES, shares, strict=True)) | {"along": [names[mode] for mode in shapes.runs]}
 
 

@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 
 from rankfill.api.completion import Completion
 from rankfill.api.lazy_completion import LazyCompletion
+from rankfill.api.options import OWN_MODELS, checked_options
 from rankfill.api.propensity import weighted_cells
-from rankfill.api.wishes import checked_wishes
-from rankfill.completion.setting import BLENDED
 from rankfill.compute.cluster import needed
 from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores
@@ -42,9 +41,11 @@ def complete_at_scale(complete: Callable[..., Completion], options: dict[str, An
             source.refuse_markers(opened.cells.values)
         loaded = {"data": opened, "index": None, "value": None, "weights": None}
         return _Loaded(complete(**options | loaded), source.lazily)
-    asked = {name: options[name] is not None for name in ("above", "below", "ordered")}
+    asked = {
+        name: options[name] is not None for name in ("above", "below", "ordered", "kinds", "covariates", "max_gap")
+    }
     asked |= {"missingness": options["missingness"] == "value"}
-    asked |= {"model": str(options["model"]).lower() in BLENDED}
+    asked |= {"model": str(options["model"]).lower() in OWN_MODELS}
     for name in filter(asked.get, asked):
         raise ValueError(
             f"{name}={options[name]!r} needs the data in memory, and data this large gets the plain low-rank models "
@@ -55,20 +56,23 @@ def complete_at_scale(complete: Callable[..., Completion], options: dict[str, An
 
 
 def _at_scale(source: Source, options: dict[str, Any]) -> LazyCompletion:
-    wishes = checked_wishes(Opened(cast(Cells, source), arrange=source.arrange), options)
-    source.refuse_markers = source.refuse_markers or partial(refuse_unbounded, wishes.bounds)
+    checked = checked_options(Opened(cast(Cells, source), arrange=source.arrange), options)
+    source.refuse_markers = source.refuse_markers or partial(refuse_unbounded, checked.bounds)
     shards = source.shards(options["weights"])
     opened = OpenedShards(shards, source, options["weights"])
     source.refuse_markers(shards.drawn.values)  # a shard that holds nothing else cannot tell a marker
     if shards.drawn.values.dtype.kind in "iu" and shards.totals.largest > 2**53:
         raise ValueError("data holds integers beyond 2**53, which would change as floats. Subtract an offset.")
-    bounds = wishes.bounds_over(np.full((1,) * len(source.shape), -np.inf if shards.has_negatives else 0))
-    choice, is_weighted, ladders = None, wishes.missingness == "propensity", list(wishes.ladders)
+    lower, upper = (np.full((1,) * len(source.shape), np.nan) if own is None else own for own in checked.bounds)
+    upper = np.where(np.isnan(upper), np.inf, upper)
+    bounds = np.where(np.isnan(lower), 0 if not shards.has_negatives and upper.min() > 0 else -np.inf, lower), upper
+    pinned = checked.search.pinned(source.shape)
+    choice, is_weighted, ladders = None, checked.missingness == "propensity", checked.search.ladders(source.shape)
     if shards.count < prod(source.shape):
-        cells = cast(Shards, weighted_cells(opened, None, wishes.seed)) if is_weighted else shards
-        choice = choose_on_shards(cells, ladders, wishes.pinned, wishes.quick, wishes.seed)
+        cells = cast(Shards, weighted_cells(opened, None, checked.seed)) if is_weighted else shards
+        choice = choose_on_shards(cells, ladders, pinned, checked.effort == "quick", checked.seed)
     unseen = None if options["fill_unseen"] else source.unseen_places(options["weights"])
-    return LazyCompletion(opened, choice, bounds, is_weighted, [] if wishes.pinned else ladders, unseen)
+    return LazyCompletion(opened, choice, bounds, is_weighted, [] if pinned else ladders, unseen)
 
 
 class _Loaded(Completion):

@@ -1,20 +1,22 @@
 """`Completion.save` and `rankfill.load`."""
 
-import warnings
+from math import prod
 from os import PathLike
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
+
 from rankfill.api.completion import Completion
-from rankfill.completion.beliefs import Ensemble
-from rankfill.completion.outcome import Outcome
+from rankfill.completion.filling import Filling
 from rankfill.compute.threads import all_cores
-from rankfill.containers import Opened, describe, rebuild
+from rankfill.containers import describe, rebuild
+from rankfill.containers.opened import Container, TextColumn
 from rankfill.files.output import replacing
-from rankfill.files.saved_archive import UnknownFormatError, read_archive, write_archive
-from rankfill.files.saved_records import Encoder, decoded
-from rankfill.observations.cells import CellList
-from rankfill.observations.entries import checked_coords, checked_shape
+from rankfill.observations.cells import listed
+from rankfill.saving import format2
+from rankfill.saving.archive import UnknownFormatError, read_archive, write_archive
+from rankfill.saving.trees import Encoder, decoded
 
 
 def save(result: Completion, path: str | PathLike[str]) -> None:
@@ -23,7 +25,7 @@ def save(result: Completion, path: str | PathLike[str]) -> None:
 
 
 def load(path: str | PathLike[str]) -> Completion:
-    """Read a result that `Completion.save` wrote, in this version of rankfill or an earlier one.
+    """Read a result that `Completion.save` or `save_model` wrote, in this version of rankfill or an earlier one.
 
     Nothing is refitted, and no code from the file is run.
 
@@ -55,42 +57,59 @@ def load(path: str | PathLike[str]) -> Completion:
 
 
 def write(result: Completion, file: BinaryIO) -> None:
-    with all_cores():
-        outcome = result._outcome  # data with no gaps is fitted now, since its file is meant for new slices
-    encode, (container, arrays), labels = Encoder(), describe(result._wrap), result._labels
+    if result._stored is not None:  # an older format is kept as it is, since its fills follow its own formulas
+        file.write(result._stored)
+        return
+    outcome = result._outcome  # data with no gaps is fitted now, since its file is meant for new slices
+    container, filling = result._container, result._filling
+    encode = Encoder()
+    wrap, arrays = describe(container.wrap)
     document = {
-        "labels": labels and [[axis, list(names)] for axis, names in labels.items()],
-        "recipe": dict(result._recipe),
-        "container": container,
-        "cells": encode(result._filling.observed),
-        "options": encode(result._wishes),
-        "outcome": encode(outcome),
+        "labels": container.labels and [[axis, list(names)] for axis, names in container.labels.items()],
+        "recipe": dict(container.recipe),
+        "container": wrap,
+        "texts": encode([[own.name, own.place, own.levels, own.is_filled, own.codes] for own in container.texts]),
+        "cells": encode(format2.cells_state(filling.observed)),
+        "filling": [filling.dtype.str, filling.outcome is not None, filling.lead, filling.is_model_only],
+        "options": encode(format2.options_state(result._options)),
+        "outcome": encode(format2.outcome_state(outcome)),
     }
     write_archive(file, document, {**arrays, **encode.arrays})
 
 
 def read(file: BinaryIO) -> Completion:
     document, arrays = read_archive(file)
-    cells, wishes, outcome = (decoded(document[key], arrays) for key in ("cells", "options", "outcome"))
-    labels = document["labels"] and dict(document["labels"])
-    opened = Opened(cells, rebuild(document["container"], arrays), labels=labels, recipe=document["recipe"])
-    with all_cores(), warnings.catch_warnings(action="ignore", category=UserWarning):  # they came with the fit
-        _require_agreement(opened, outcome)
-        return Completion(opened, wishes, outcome)
+    parts = {key: decoded(document.get(key, []), arrays) for key in ("cells", "options", "outcome", "texts")}
+    with all_cores():
+        if document["version"] == 1:
+            from rankfill.saving.format1 import migrated
+
+            cells, options, outcome = migrated(parts)
+            has_gaps = cells.count < prod(cells.shape)
+            filling = Filling(cells, cells.values.dtype, outcome if has_gaps else None)
+        else:
+            cells, options = format2.restored_cells(parts["cells"]), format2.restored_options(parts["options"])
+            outcome = format2.restored_outcome(parts["outcome"], cells, options)
+            dtype, has_gaps, lead, is_model_only = document["filling"]
+            filling = Filling(cells, np.dtype(dtype), outcome if has_gaps else None, lead)
+            filling.is_model_only = is_model_only
+        labels = document["labels"] and dict(document["labels"])
+        texts = [TextColumn(*own) for own in parts["texts"]]
+        result = Completion(
+            Container(rebuild(document["container"], arrays), labels, document["recipe"], texts), filling, options
+        )
+        result._outcome = outcome
+        _require_agreement(result)
+    if document["version"] == 1:
+        file.seek(0)
+        result._stored = file.read()
+    return result
 
 
-def _require_agreement(opened: Opened, outcome: Outcome) -> None:
-    """The kernels do not check their indices, so the parts of an edited file must be seen to fit together."""
-    shape = checked_shape(opened.cells.shape)
-    if isinstance(opened.cells, CellList):
-        checked_coords(opened.cells.coords, shape)
-    pairs = [
-        (outcome.support.shape, shape),
-        (tuple(map(len, opened.labels.values())) if opened.labels else shape, shape),
-    ]
-    for member in outcome.forecast.members:
-        if isinstance(belief := getattr(member.belief, "base", member.belief), Ensemble):
-            pairs += [(model.shape, tuple(map(len, belief.kept))) for model in belief.models]
-    if any(found != wanted for found, wanted in pairs):
+def _require_agreement(result: Completion) -> None:
+    """An edited file must fail here, and not at some later use."""
+    labels, shape = result._container.labels, result._outcome.model.problem.shape
+    if labels and tuple(map(len, labels.values())) != result.shape:
         raise ValueError("its parts have different shapes")
-    outcome.forecast.interval(0.9, tuple(slice(size - 1, size) for size in shape))  # a box is all NumPy's work
+    if not result._filling.is_model_only:
+        result._outcome.predictor.predict(listed(tuple(slice(size - 1, size) for size in shape)))

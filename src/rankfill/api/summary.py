@@ -1,107 +1,243 @@
-"""A completion in a few lines of plain words."""
+"""A completion in plain words: what was filled, how well, what to watch, and only then by what means."""
 
 from collections.abc import Iterator, Sequence
-from math import prod
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rankfill.api.notices import name_cells, name_slices
-from rankfill.completion.causes import Cause
-from rankfill.completion.outcome import Outcome
-from rankfill.completion.scales import POWER_NAMES
-from rankfill.containers import Labels
+from rankfill.api.notices import name_cells
+from rankfill.completion.outcome import FILL
+from rankfill.compute.arrays import Array
+from rankfill.missingness.evidence import Finding
 
 if TYPE_CHECKING:
     from rankfill.api.completion import Completion
 
-_IGNORING = "ignoring the cause"
-_TITLES = {"gaussian": "the Gaussian model", "bayesian": "Bayesian CP", "mean": "the mean"}
+TITLES = {
+    FILL: "this fill",
+    "mean": "the mean",
+    "gaussian": "the Gaussian model",
+    "bayesian": "Bayesian CP",
+    "mixture": "a mixture of Gaussians",
+    "neighbours": "nearby slices",
+    "second stage": "a learned second stage",
+}
+
+_POWERS = {0.5: " on square roots", 0.0: " on logarithms"}
+_LISTED = 12  # variables in the table
+_NAMED = 5
+_WORTH_SAYING = 0.05  # a shift, in standard deviations
 
 
-def summary(result: "Completion", labels: Labels | None) -> str:
-    size = " x ".join(f"{length:,}" for length in result.shape)
-    if not (gaps := prod(result.shape) - result._filling.observed.count):
-        return f"The {size} array has no gaps."
-    head = f"Filled {gaps - result.unfilled:,} of {gaps:,} gaps in the {size} array"
+def summary(result: "Completion") -> str:
+    if result._filling.is_model_only:
+        axis = _axis_name(result, result._default_axis)
+        return "\n".join([f"A model that fills new slices along {axis}. It holds no data.", *methods(result)])
+    if result._filling.outcome is None:
+        return f"The {_size(result)} array has no gaps."
+    parts = errors(result), doubts(result), causes(result), [held_out(result)], methods(result)
     return "\n".join(
-        [
-            head,
-            *choices(result, labels),
-            cause_sentence(result._outcome, labels),
-            *_errors(result._outcome),
-            *doubts(result, labels),
-        ]
+        [headline(result) + f" in the {_size(result)} array", *(line for part in parts for line in part if line)]
     )
 
 
-def choices(result: "Completion", labels: Labels | None) -> Iterator[str]:
-    outcome, parts = result._outcome, []
-    shown = [k for k in outcome.shares.argsort()[::-1] if outcome.shares[k] >= 0.005]
-    for k in shown:
-        name, power = outcome.methods[k].name, POWER_NAMES[outcome.forecast.members[k].scale.power]
-        title = _TITLES.get(name) or f"{name} of rank {result.fit and result.fit.rank}"
-        share = f"{outcome.shares[k]:.0%} " if len(shown) > 1 else ""
-        parts.append(share + title + (f" on {power}" if power else ""))
-    yield f"Model: {', '.join(parts)}"
-    if outcome.ordered:
-        yield f"Ordered: {_axes(outcome.ordered, labels)}"
-    if outcome.variables is not None:
-        yield f"Scaled apart: the slices of {_axes([outcome.variables], labels)}"
+def headline(result: "Completion") -> str:
+    gaps = result._filling.gap_count
+    return f"Filled {gaps - result.unfilled:,} of {gaps:,} gap{'s' * (gaps != 1)}"
 
 
-def cause_sentence(outcome: Outcome, labels: Labels | None) -> str:
-    cause = outcome.cause
-    if cause.kind != "value":
-        if cause.kind == "propensity":
-            return "Gaps: observed cells are weighted by their inverse propensities"
-        return "Gaps: taken as ignorable" if cause.is_given else "Gaps: no clear sign that they depend on the value"
-    found = "they lie beyond the given limits" if cause.is_given else " and ".join(_losses(cause, labels))
-    if 0.05 < cause.chance < 0.95 and cause.is_hard:
-        found += f", beside {cause.chance:.0%} of the gaps with other causes"
-    if not any(cause.shift):
-        return f"Gaps: {found}, but too little to move the fills"
-    moved = f"{cause.shift[0]:+.3g}" if outcome.variables is None else f"{cause.shift[1]:+.2g} standard deviations"
-    return f"Gaps: {found}; correcting for it moved the fills by {moved} on average"
+def has_unlike_units(result: "Completion") -> bool:
+    return result._outcome.model.problem.scaled_axis is not None
 
 
-def _losses(cause: Cause, labels: Labels | None) -> Iterator[str]:
-    for side, (end, beyond) in {1: ("low", "below"), -1: ("high", "above")}.items():
-        if len(which := np.flatnonzero(cause.sides == side)):
-            slices = [which if n == cause.axis else which[:0] for n in range((cause.axis or 0) + 1)]
-            where = "" if cause.axis is None else f" in {name_slices(slices, labels)}"
-            limits = cause.limits[which]
-            if len(limits) == 1 and np.isfinite(limits[0]):
-                yield f"values {beyond} {limits[0]:.4g} are lost{where}"
-            elif cause.is_hard:
-                yield f"values {beyond} a limit are lost{where}"
-            else:
-                yield f"{end} values are lost more often{where}"
-
-
-def _errors(outcome: Outcome) -> Iterator[str]:
-    if not outcome.errors:
+def errors(result: "Completion") -> Iterator[str]:
+    rows = variable_rows(result)
+    source = "by the model's own account" if result.missingness == "value" else "RMSE"
+    if not result._outcome.errors:
         yield "Expected error: unknown, as no cell could be held out"
-        return
-    apart = outcome.variables is not None
-    errors = {name: f"{pair[apart]:.4g}" for name, pair in outcome.errors.items()}
-    unit = " standard deviations of each variable" if apart else ""
-    source = "by the model's own account" if _IGNORING in errors else "on held-out cells shaped like the gaps"
-    yield f"Expected error: {errors.pop('fill')}{unit} (RMSE {source})"
-    yield "Beside it: " + "; ".join(f"{_TITLES.get(name, name)} {error}" for name, error in errors.items())
+    elif not has_unlike_units(result) and not np.isnan(result.expected_error):
+        yield f"Expected error: {result.expected_error:.4g} ({source}, in the data's units)"
+    elif rows:
+        yield f"Expected error of a fill ({source}, in each variable's own units):"
+    if rows and result._outcome.errors and (has_unlike_units(result) or len(rows) <= _LISTED):
+        table = [("", "filled", "error", "kind"), *rows[:_LISTED]]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        for name, filled, error, kind in table:
+            yield f"  {name:<{widths[0]}}  {filled:>{widths[1]}}  {error:>{widths[2]}}  {kind}"
+        if len(rows) > _LISTED:
+            yield f"  and {len(rows) - _LISTED:,} more, in result.expected_errors"
 
 
-def doubts(result: "Completion", labels: Labels | None) -> Iterator[str]:
-    outcome = result._outcome
+def variable_rows(result: "Completion") -> list[tuple[str, str, str, str]]:
+    """For each variable with fills, from the most: its name, their number, their expected error, and its kind."""
+    axis, names = result._outcome.model.problem.variables.axis, result._variable_names
+    if axis is None or result._outcome.targets.grid is None:
+        return []
+    counts = np.bincount(result._filling.gaps[:, axis], minlength=len(names))
+    rows = []
+    for k in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist():
+        error = result.expected_errors.get(names[k])
+        rows.append(
+            (
+                _variable(result, axis, k),
+                f"{counts[k]:,}",
+                "" if error is None else f"{error:.3g}",
+                result.kinds[names[k]],
+            )
+        )
+    return rows
+
+
+def doubts(result: "Completion") -> Iterator[str]:
+    outcome, labels = result._outcome, result._container.labels
+    for axis, slices in enumerate(result.empty_slices):
+        if len(slices):
+            yield f"Left empty, as they have no observed cell: {_slices(result, axis, slices)}"
+    if outcome.targets.support.group_count > 1:
+        yield f"Left empty: the cells between {outcome.targets.support.group_count:,} blocks that no observed cell connects"
+    if outcome.targets.unseen is not None and outcome.targets.unseen.any():
+        yield f"Left empty: {outcome.targets.unseen.sum():,} places that are observed at no time; fill_unseen fills them"
+    if outcome.targets.too_long:
+        yield f"Left empty: {outcome.targets.too_long:,} cells in gaps that are longer than max_gap"
+    blank = [own.name for own in result._container.texts if not own.is_filled and np.isnan(own.codes).any()]
+    if blank:
+        remedy = f"; kinds={{{blank[0]!r}: 'category'}} fills them" * result._container.takes_words
+        yield f"Blanks in {', '.join(blank)} were left, as they may mean 'none'{remedy}"
     if len(result.outliers):
         yield f"Kept, but left out of the fit as gross errors: {name_cells(result.outliers, labels)}"
-    if names := name_slices(result.empty_slices, labels):
-        yield f"Left empty, as they have no observed cell: {names}"
-    if (blocks := outcome.support.group_count) > 1:
-        yield f"Left empty: the cells between {blocks:,} blocks that no observed cell connects"
-    if outcome.unseen:
-        yield f"Left empty: {outcome.unseen:,} places that are observed at no time; fill_unseen fills them"
 
 
-def _axes(axes: Sequence[int], labels: Labels | None) -> str:
-    return ("axis " if len(axes) == 1 else "axes ") + ", ".join(list(labels)[n] if labels else str(n) for n in axes)
+def causes(result: "Completion") -> Iterator[str]:
+    """What the gaps go with, and what was done about it."""
+    cause = result._outcome.cause
+    if cause.kind == "propensity":
+        yield "Gaps: observed cells are weighted by their inverse propensities"
+        return
+    if cause.kind == "ignorable" and cause.is_given and result._options.missingness == "ignorable":
+        yield "Gaps: taken as ignorable"
+        return
+    moved = f"{cause.shift[1]:+.2g} standard deviations" if has_unlike_units(result) else f"{cause.shift[0]:+.3g}"
+    if result._options.limits and cause.kind == "value":
+        yield f"Gaps: they lie beyond the given limits, which moved the fills by {moved} on average"
+        return
+    phrases = findings(result)
+    if cause.kind == "value":
+        others = f", beside {cause.chance:.0%} of those gaps with other causes" * (
+            cause.is_hard and 0.05 < cause.chance < 0.95
+        )
+        yield f"Gaps: {'; '.join(phrases)}{others}. Correcting for it moved the fills by {moved} on average"
+        return
+    yield f"Gaps: {'; '.join(phrases) or 'no sign that they depend on the values'}"
+    shifts = [own.shift for own in cause.evidence.findings if own and abs(own.shift) >= _WORTH_SAYING]
+    if shifts:
+        yield (
+            "  The data does not show that they depend on the lost values themselves, so no correction was made. If they "
+            f"do, missingness='value' would move those fills by about {np.mean(shifts):+.2g} standard deviations"
+        )
+
+
+def findings(result: "Completion") -> list[str]:
+    cause = result._outcome.cause
+    axis, phrases = cause.evidence.axis, dict[str, list[int]]()
+    for index, own in enumerate(cause.evidence.findings):
+        if own and cause.kind == "value" and (own.cause == "value" or result._options.missingness == "value"):
+            phrases.setdefault(_loss(own, cause.limits[index], cause.is_hard), []).append(index)
+        elif own and own.cause != "chance":
+            phrases.setdefault(_rival(result, own), []).append(index)
+    said = []
+    for phrase, indices in list(phrases.items())[:_NAMED]:
+        names = [_channel(result, axis, index) for index in indices[:_NAMED]] if axis is not None else []
+        subject = ", ".join(names) + f" and {len(indices) - _NAMED} more" * (len(indices) > _NAMED)
+        said.append(
+            phrase.format(
+                subject=f"{subject} {'are' if len(indices) > 1 else 'is'}" if names else "cells are",
+                place=f" in {subject}" * bool(names),
+            )
+        )
+    return said
+
+
+def _loss(finding: Finding, limit: float, is_hard: bool) -> str:
+    end, beyond = ("low", "below") if finding.side > 0 else ("high", "above")
+    if np.isfinite(limit):
+        return f"values {beyond} {limit:.4g} are lost{{place}}"
+    return f"values {beyond} a limit are lost{{place}}" if is_hard else f"{end} values are lost more often{{place}}"
+
+
+def _rival(result: "Completion", finding: Finding) -> str:
+    height = "high" if finding.is_driver_high else "low"
+    if finding.cause == "other cell":
+        driver = _channel(result, result._outcome.cause.evidence.axis or 0, finding.driver)
+        return f"{{subject}} missing when {driver.replace('{', '{{').replace('}', '}}')} is {height}"
+    if finding.cause == "previous reading":
+        return f"{{subject}} missing after a {height} reading"
+    if finding.cause == "signal":
+        return f"{{subject}} missing more often where the other cells predict {'low' if finding.side > 0 else 'high'} values"
+    return "{subject} missing in outages"
+
+
+def held_out(result: "Completion") -> str:
+    """All these figures come from the same cells."""
+    found, is_relative = result._outcome.errors, has_unlike_units(result)
+    if not found:
+        return ""
+    shown = [name for name in (FILL, "interpolation", "mean") if name in found]
+    unit = ", in standard deviations" * is_relative
+    figures = "; ".join(f"{TITLES.get(name, name)} {found[name][is_relative]:.3g}" for name in shown)
+    before = ", before the correction" * (result.missingness == "value")
+    return f"Tested on known cells that were hidden like the gaps (RMSE{unit}{before}): {figures}"
+
+
+def methods(result: "Completion") -> Iterator[str]:
+    outcome, shares = result._outcome, dict[str, float]()
+    for member in sorted(outcome.members, key=lambda own: -own.share):
+        title = TITLES.get(member.name, member.name) + _POWERS.get(member.power, "")
+        if result.fit and member.name == result.fit.model:
+            title = f"{member.name} of rank {result.fit.rank}"
+        shares[title] = shares.get(title, 0) + member.share
+    shown = {title: share for title, share in shares.items() if share >= 0.005}
+    yield "Model: " + ", ".join(f"{share:.0%} " * (len(shown) > 1) + title for title, share in shown.items())
+    dimensions = outcome.model.problem.dimensions
+    if result.ordered:
+        seasons = [
+            f" (with a season of {dimensions[axis].period} steps)" * bool(dimensions[axis].period)
+            for axis in result.ordered
+        ]
+        yield "Neighbours are alike along: " + ", ".join(
+            _axis_name(result, axis) + own for axis, own in zip(result.ordered, seasons, strict=True)
+        )
+
+
+def _size(result: "Completion") -> str:
+    return " x ".join(f"{length:,}" for length in result.shape)
+
+
+def _axis_name(result: "Completion", axis: int) -> str:
+    if result._container.labels:
+        return list(result._container.labels)[axis]
+    return ("rows", "columns")[axis] if len(result.shape) == 2 else f"axis {axis}"
+
+
+def _slices(result: "Completion", axis: int, slices: Sequence[int] | Array) -> str:
+    labels = result._container.labels
+    names = ", ".join(list(labels.values())[axis][k] if labels else str(k) for k in slices[:_NAMED])
+    names += f" and {len(slices) - _NAMED:,} more" * (len(slices) > _NAMED)
+    if labels:
+        return f"{_axis_name(result, axis)} {names}"
+    plural = "s" * (len(slices) > 1)
+    return (
+        f"{('row', 'column')[axis]}{plural} {names}"
+        if len(result.shape) == 2
+        else f"slice{plural} {names} of axis {axis}"
+    )
+
+
+def _variable(result: "Completion", axis: int, index: int) -> str:
+    if result._container.labels and axis == result._outcome.model.problem.variables.axis:
+        return str(result._variable_names[index])
+    return _slices(result, axis, [index])
+
+
+def _channel(result: "Completion", axis: int, index: int) -> str:
+    variables = result._outcome.model.problem.variables
+    return _variable(result, axis, int(variables.owners[index]) if axis == variables.axis else index)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rankfill.completion.setting import BLENDED
+from rankfill.api.options import OWN_MODELS
 from rankfill.files.lazy import needs_streaming
 
 _IN_MEMORY = {"ordered", "fill_unseen", "interval", "at", "save", "report", "in_place"}
@@ -13,7 +13,7 @@ _IN_MEMORY = {"ordered", "fill_unseen", "interval", "at", "save", "report", "in_
 def is_streamed(source: Path, scheduler: str | None, options: Mapping[str, Any]) -> bool:
     """A large file is still loaded if an option needs it in memory."""
     needs = {name for name in _IN_MEMORY if options.get(name) not in (None, False)}
-    needs |= {name for name in ("model", "missingness") if options.get(name) in (*BLENDED, "value")}
+    needs |= {name for name in ("model", "missingness") if options.get(name) in (*OWN_MODELS, "value")}
     if scheduler is None:
         return not needs and needs_streaming(source)
     if needs:

@@ -1,1 +1,1 @@
-"""The default fill: the scale of the data, several methods, their blend, and its intervals."""
+"""`complete` from end to end: `pipeline` fits a `Model`, and a `Filling` joins its answers to the observed cells."""

@@ -1,98 +1,110 @@
-"""Weights for the methods' fills, and the factor that turns their spread into an interval."""
+"""Fitted members, the gates that weigh them, and the calibration of the result."""
 
-from dataclasses import dataclass
-from itertools import combinations
-from statistics import NormalDist
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from rankfill.completion.gaps import Held, Kind
 from rankfill.compute.arrays import Array
-
-_PRICE = 0.005  # the share of the squared error that a further member must remove
-_DOUBTFUL = 3
-_FEW_GROUPS = 10  # a kind of gap leans on all kinds as on this many held-out groups
-_LEVELS = np.linspace(0, 1, 401)
-
-
-def blend_weights(errors: Array, held: Held, allowed: Array, names: list[str]) -> Array:
-    """For each kind of gap, the shares that give the least squared error. `errors` has a row for each member.
-
-    Empty slices are left to the Gaussian model, if it is among the `names`, since it alone knows their neighbours.
-    """
-    fills_empty = np.array(names) == "gaussian" if "gaussian" in names else allowed
-    weighted = errors * np.sqrt(held.weights)
-    grams = [(own := weighted[:, held.kinds == kind]) @ own.T for kind in range(Kind.NONE)]
-    pooled = _normalised(grams[Kind.SCATTERED] + grams[Kind.OUTAGE])
-    members = _simplex(pooled, allowed) > 0
-    mixed = [_groups(held, kind) * _normalised(gram) + _FEW_GROUPS * pooled for kind, gram in enumerate(grams)]
-    return np.array(list(map(_simplex, mixed, (allowed, allowed, fills_empty), [members] * len(mixed))))
-
-
-def mixture(weights: Array, means: Array, deviations: Array) -> tuple[Array, Array]:
-    """The mean and standard deviation of a mixture. Members run along the first axis.
-
-    A member counts less in a cell where it is far less sure than another.
-    """
-    surest = np.where(weights > 0, deviations, np.inf).min(axis=0)
-    weights = weights * np.minimum((_DOUBTFUL * surest + 1e-300) / (deviations + 1e-300), 1) ** 2
-    weights /= weights.sum(axis=0)
-    mean = np.sum(weights * means, axis=0)
-    return mean, np.hypot.reduce(np.sqrt(weights) * np.hypot(deviations, means - mean), axis=0)
+from rankfill.data.problem import Problem
+from rankfill.data.statistics import slice_ranges
+from rankfill.data.transforms import LOG
+from rankfill.estimators.base import Guess, Posterior
+from rankfill.observations.cells import pick
+from rankfill.selection.calibration import Blended, Calibrated, Calibration
+from rankfill.selection.combiner import Gate, Panel
+from rankfill.selection.features import gap_features
+from rankfill.selection.second_stage import SecondStage
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
-    """For each kind of gap, the quantiles of held-out errors over the model's own standard deviations."""
+class Blend:
+    """The gates have a column for each posterior, and a last one for the second stage if there is one."""
 
-    quantiles: Array
-    counts: Array  # how many independent errors each row rests on
-
-    @classmethod
-    def of(cls, scores: Array, held: Held) -> Self:
-        order = np.argsort(scores)
-        scores, weights, kinds = scores[order], held.weights[order], held.kinds[order]
-        rows, counts = [], []
-        for kind in range(Kind.NONE):
-            own, count = weights * (kinds == kind), _groups(held, kind)
-            shares = count * own / (own.sum() or 1) + weights / weights.sum() * _FEW_GROUPS / 3
-            rows.append(np.interp(_LEVELS, (shares.cumsum() - shares / 2) / shares.sum(), scores))
-            counts.append(min(shares.sum() ** 2 / (shares @ shares), len(scores)))
-        return cls(np.array(rows), np.array(counts))
+    problem: Problem
+    posteriors: Sequence[Posterior]
+    mean_gate: Gate
+    median_gate: Gate
+    calibration: Calibration
+    lowest: Array  # the least value that was observed, broadcasting to the cells
+    shares: Array  # each posterior's weight over all gaps, with that of the second stage given to its bases
+    stage: SecondStage | None = None
+    bases: Sequence[int] = ()  # the posteriors that it builds on
 
     @classmethod
-    def none(cls) -> Self:
-        return cls(np.ones((Kind.NONE, len(_LEVELS))), np.zeros(Kind.NONE))
+    def fixed(cls, problem: Problem, posteriors: Sequence[Posterior], shares: Array) -> Self:
+        """With one set of weights, and the members' own word for the widths."""
+        features = gap_features(problem, np.zeros((1, len(problem.shape)), int))
+        variables = len(problem.variables.kinds)
+        gate = Gate.even(features, shares, variables)
+        lowest = slice_ranges(problem.listed, problem.scaled_axis)[0]
+        return cls(problem, posteriors, gate, gate, Calibration.unlearned(features.shape[1], variables), lowest, shares)
 
-    def factors(self, level: float) -> Array:
-        """Beyond the levels that the errors resolve, the factor grows as an exponential tail would."""
-        normal, found = NormalDist().inv_cdf((1 + level) / 2), []
-        for row, count in zip(self.quantiles, self.counts, strict=True):
-            known = min(level, max(1 - 3 / max(count, 1), 0.5), 0.99)
-            factor = np.interp(known * (1 + 0.5 / max(count, 1)), _LEVELS, row) * np.log1p(-level) / np.log1p(-known)
-            found.append((count * factor + 2 * normal) / (count + 2))
-        return np.array(found)
+    def predict(self, coords: Array) -> Calibrated:
+        return self.calibration.applied(self.blended(self.panel(coords), coords))
+
+    def panel(self, coords: Array) -> Panel:
+        guesses = [posterior.predict(coords).guess() for posterior in self.posteriors]
+        if self.stage is not None:
+            guesses.append(self._second_stage(coords))
+        return panel_of(self.problem, guesses, coords, gap_features(self.problem, coords))
+
+    def blended(self, panel: Panel, coords: Array) -> Blended:
+        units, even = pick(self.problem.units, coords), self.problem.even.at(coords)
+        means, medians, spreads = panel.guesses
+        mean = np.sum(self.mean_gate.weights(panel) * means, axis=0)
+        weights = self.median_gate.weights(panel)
+        median = np.sum(weights * medians, axis=0)
+        apart = np.sum(weights * (medians - median) ** 2, axis=0)
+        squares = np.sum(weights * spreads, axis=0) ** 2 + apart + 1e-300
+        # A member on a straight scale may pass zero, of which there is no logarithm.
+        median = np.maximum(units * median, np.where(even.power == LOG, pick(self.lowest, coords) / 2, -np.inf))
+        return Blended(
+            units * mean, median, units * np.sqrt(squares), apart / squares, panel.features, panel.variables, even
+        )
+
+    def scores(self, coords: Array, rng: np.random.Generator) -> Array:
+        """Normal scores that have the ties between the gaps in one member's draw."""
+        posterior = self.posteriors[rng.choice(len(self.posteriors), p=self.shares / self.shares.sum())]
+        return posterior.scores(coords, rng)
+
+    def given(self, problem: Problem) -> Self | None:
+        """None if no member says anything of new slices along that axis."""
+        posteriors = [posterior.given(problem) for posterior in self.posteriors]
+        kept = [k for k, posterior in enumerate(posteriors) if posterior is not None]
+        if not kept:
+            return None
+        has_stage = (
+            self.stage is not None and problem.new_axis in (None, self.stage.axis) and len(kept) == len(posteriors)
+        )
+        columns = [*kept, len(posteriors)] if has_stage else kept
+        mean_gate, median_gate = self.mean_gate, self.median_gate
+        if self.stage is not None and not has_stage:  # its first base stands in
+            columns = [len(posteriors) if k == self.bases[0] else k for k in kept]
+        mean_gate, median_gate = mean_gate.members(columns), median_gate.members(columns)
+        calibration, lowest = self.calibration, self.lowest
+        if problem.new_axis is not None:
+            lowest = lowest.min(axis=problem.new_axis, keepdims=True)
+        if problem.new_axis is not None and problem.new_axis == problem.variables.axis:
+            count = len(problem.variables.kinds)
+            mean_gate, median_gate = (
+                gate._replace(variables=np.zeros((count, len(columns)))) for gate in (mean_gate, median_gate)
+            )
+            calibration = calibration._replace(
+                variables=np.zeros(count), excess=np.full(count, calibration.excess.mean())
+            )
+        members = [posterior for posterior in posteriors if posterior is not None]
+        blend = type(self)(problem, members, mean_gate, median_gate, calibration, lowest, self.shares[kept] + 1e-9)
+        return replace(blend, stage=self.stage, bases=self.bases) if has_stage else blend
+
+    @cached_property
+    def _second_stage(self) -> Callable[[Array], Guess]:
+        assert self.stage is not None
+        return self.stage.on(self.problem, [self.posteriors[k] for k in self.bases])
 
 
-def _groups(held: Held, kind: int) -> int:
-    return len(np.unique(held.groups[held.kinds == kind]))
-
-
-def _normalised(gram: Array) -> Array:
-    return gram / (gram.diagonal().min() + 1e-30 * gram.trace() + 1e-300)
-
-
-def _simplex(gram: Array, allowed: Array, free: Array | None = None) -> Array:
-    """Shares that sum to 1. There are few members, so every subset is tried; those not `free` pay a price."""
-    best, least = np.zeros(len(gram)), np.inf
-    for size in range(1, len(gram) + 1):
-        for subset in map(list, combinations(np.flatnonzero(allowed), size)):
-            local = gram[np.ix_(subset, subset)]
-            shares = np.linalg.solve(local + np.diag(1e-3 * local.diagonal() + 1e-300), np.ones(size))
-            shares /= shares.sum()
-            loss = shares @ local @ shares * (1 + _PRICE) ** (size if free is None else 4 * np.sum(~free[subset]))
-            if shares.min() > 0 and loss < least:
-                best, least = np.zeros(len(gram)), loss
-                best[subset] = shares
-    return best
+def panel_of(problem: Problem, guesses: Sequence[Guess], coords: Array, features: Array) -> Panel:
+    scaled = np.array(guesses).swapaxes(0, 1) / pick(problem.units, coords)
+    return Panel(Guess(*scaled), features, problem.variable_of(coords))

@@ -1,95 +1,114 @@
-"""Whether the gaps depend on the value, and in which variables."""
+"""The step that asks why cells are missing, and corrects the fills where the answer is their own value."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from rankfill.completion.beliefs import Ensemble
-from rankfill.completion.gaps import Kind
-from rankfill.completion.race import Entrant, Race
-from rankfill.completion.setting import Setting
 from rankfill.compute.arrays import Array
-from rankfill.missingness.evidence import association
-from rankfill.observations.cells import GappyArray, pick
+from rankfill.compute.progress import stage
+from rankfill.data.gaps import Gaps
+from rankfill.data.targets import Targets
+from rankfill.estimators import ESTIMATORS
+from rankfill.estimators.base import Estimator
+from rankfill.missingness.correction import Correction, JointFit
+from rankfill.missingness.evidence import Evidence, weigh_evidence
+from rankfill.missingness.sample import MOST_CELLS, Sample
+from rankfill.selection.cross_validation import CrossValidation, Trial
 
-_CELLS = 10_000
-_MOST_VARIABLES = 64  # that each get a mechanism of their own
+_EXACT = 1e-12
 _FEW_GAPS = 8
-_LONG_FIBRE = 8
-
-
-class Suspicion(NamedTuple):
-    axis: int | None  # of the variables, if they are to be told apart
-    sides: Array  # for each of them: 1 if low values seem to be lost, -1 if high ones, and else 0
 
 
 @dataclass(frozen=True, eq=False)
 class Cause:
     """What was found, or given, about why cells are missing."""
 
-    kind: str  # "ignorable", "propensity" or "value"
+    kind: str = "ignorable"  # or "propensity" or "value"
     is_given: bool = False
-    axis: int | None = None  # as in a `Suspicion`
-    sides: Array = field(default_factory=lambda: np.zeros(0))
-    limits: Array = field(default_factory=lambda: np.zeros(0))  # for each side; NaN if soft, or uneven
+    evidence: Evidence = Evidence(None, ())  # noqa: RUF009
+    limits: Array = field(default_factory=lambda: np.zeros(0))  # for each finding; NaN if soft, or uneven
     is_hard: bool = False
-    chance: float = 1.0  # the share of the gaps that owe nothing to their value
+    chance: float = 1.0  # the share of the corrected gaps that owe nothing to their value
     shift: tuple[float, float] = 0.0, 0.0  # of the fills' mean: in the data's units, and in standard deviations
 
 
-def some_gaps(setting: Setting, most: int, rng: np.random.Generator) -> tuple[Array, float]:
-    """A random sample of the gaps that are to be filled, and the number of all."""
-    cells, support = setting.cells, setting.support
-    if setting.shapes is not None:
-        places = np.flatnonzero(setting.shapes.kinds < Kind.EMPTY_SLICE)
-        chosen = places if len(places) <= most else np.sort(rng.choice(places, most, replace=False))
-        return np.column_stack(np.unravel_index(chosen, cells.shape)), len(places)
-    coords = np.column_stack([rng.choice(used, most) for used in support.used])
-    coords = coords[support.covers(coords)]
-    if isinstance(cells, GappyArray):  # a list has so few cells that they may pass for gaps
-        coords = coords[~cells.seen(tuple(coords.T))]
-    return coords, support.size - cells.count
+def explain(
+    validation: CrossValidation, trials: Sequence[Trial], targets: Targets, gaps: Gaps | None
+) -> tuple[Cause, tuple[Estimator, Correction] | None]:
+    problem = validation.problem
+    options = problem.options
+    cause = Cause("propensity" if options.missingness == "propensity" else "ignorable", options.missingness != "auto")
+    kinds = [
+        kind for kind in ESTIMATORS if kind.takes_hints and (options.model is None or kind.answers_to(options.model))
+    ]
+    leader = min(trials, key=lambda trial: trial.loss)
+    # Only noise leaves room for gaps to differ from what a model predicts.
+    if leader.loss < _EXACT or options.missingness not in ("auto", "value") or not kinds:
+        return cause, None
+    told = _telling_gaps(validation, targets)
+    some, count = told.sample(
+        MOST_CELLS * max(len(problem.variables.kinds) // 4, 1), np.random.default_rng(options.seed)
+    )
+    if len(some) < (1 if options.limits else _FEW_GAPS):
+        return cause, None
+
+    axis, sides = None, None
+    if not options.limits:
+        transform = problem.even
+        evidence = weigh_evidence(
+            problem, gaps, Sample.of(validation, leader.posteriors, transform, some, count), transform
+        )
+        cause = replace(cause, evidence=evidence)
+        is_lost = [bool(own) and (own.cause == "value" or options.missingness == "value") for own in evidence.findings]
+        axis = evidence.axis
+        sides = np.array(
+            [own.side if own and chosen else 0 for own, chosen in zip(evidence.findings, is_lost, strict=True)]
+        )
+        if not sides.any():
+            return cause, None
+    with stage("Fitting values and gaps together"):
+        candidates = _candidates(validation, trials, kinds)
+        if not candidates:
+            return cause, None
+        estimator, correction = JointFit(validation, axis, sides, some, count, told.grid).fitted(candidates)
+    return _described(cause, correction, some, sides is None), (estimator, correction)
 
 
-def suspicion(race: Race, leader: Entrant) -> Suspicion | None:
-    """What the permutation test finds or, if the user insists on a dependence, the side to which it leans."""
-    setting, rng, cells = race.setting, np.random.default_rng(race.wishes.seed), race.cells
-    (gaps, count), lost = some_gaps(setting, _CELLS, rng), _lost_fibres(setting)
-    if len(gaps := gaps[~np.broadcast_to(pick(lost, gaps), len(gaps))]) < _FEW_GAPS:
-        return None
-    known = race.survey.units.axis if race.wishes.variables is None else race.wishes.variables
-    shortest = min(reversed(range(len(cells.shape))), key=lambda n: cells.shape[n] if cells.shape[n] > 1 else np.inf)
-    variables = shortest if known is None and cells.shape[shortest] <= _MOST_VARIABLES else known
-    # The rarer of gaps and observed cells tells more.
-    marked, sign = (gaps, -1) if count <= cells.count else (cells.sample(2 * _CELLS).coords, 1)
-
-    belief = leader.beliefs[0]
-    if isinstance(belief, Ensemble):  # a few draws tell as much
-        belief = replace(belief, models=belief.models[:: -(-len(belief.models) // 3)])
-
-    def predict(coords: Array) -> Array:
-        means = belief.mean(coords)
-        if not leader.scale.is_centred:
-            means = race.survey.linear.forward(leader.scale.backward(means, coords), coords)
-        return np.where(pick(lost, coords), np.nan, means.clip(-4, 4))
-
-    found = association(predict, marked, setting.support.used, setting.ordered, variables, rng)
-    sides, clear = sign * np.sign(found.effects), found.is_clear | (race.wishes.missingness == "value")
-    if variables is not None and (size := cells.shape[variables]) <= _MOST_VARIABLES:
-        enough = np.bincount(gaps[:, variables], minlength=size) >= _FEW_GAPS
-        own = np.pad(sides[1:] * clear[1:], (0, size + 1 - len(sides))) * enough
-        alike = np.mean(np.sign(found.effects[0]) * found.effects[1:] > abs(found.effects[0]) / 4) > 0.9
-        if own.any() and (known is not None or not (clear[0] and alike)):
-            return Suspicion(variables, own)
-    return Suspicion(None, sides[:1]) if clear[0] and sides[0] else None
+def _telling_gaps(validation: CrossValidation, targets: Targets) -> Targets:
+    """A slice that is missing whole was not measured, whatever its values, unless limits say otherwise."""
+    problem = validation.problem
+    if targets.grid is None or problem.options.limits:
+        return targets
+    grid = targets.grid.copy()
+    for axis, counts in enumerate(problem.counts):
+        if len(counts) < grid.size:
+            np.moveaxis(grid, axis, 0)[counts == 0] = False
+    return replace(targets, grid=grid)
 
 
-def _lost_fibres(setting: Setting) -> Array:
-    """A long fibre with no observed cell is an outage, and its predictions are too loose to be evidence."""
-    lost = np.zeros((1,) * len(setting.cells.shape), bool)
-    if isinstance(setting.cells, GappyArray) and setting.shapes is not None:
-        gaps = ~setting.cells.seen()
-        for mode in np.flatnonzero(np.array(gaps.shape) >= _LONG_FIBRE).tolist():
-            lost = lost | gaps.all(axis=mode, keepdims=True)
-    return lost
+def _candidates(validation: CrossValidation, trials: Sequence[Trial], kinds: Sequence[type[Estimator]]) -> list[Trial]:
+    """The best estimator that takes hints, on each scale that it was tried on and on the even one."""
+    able = [trial for trial in trials if trial.estimator.takes_hints] or validation.evaluate(kinds, trials)[
+        len(trials) :
+    ]
+    if not able:
+        return []
+    best = min(able, key=lambda trial: trial.loss)
+    found = [trial for trial in able if type(trial.estimator) is type(best.estimator)]
+    even = validation.problem.even.power
+    if validation.budget.is_thorough and not any(np.array_equal(trial.estimator.powers, even) for trial in found):
+        found += validation.run([replace(best.estimator, powers=even)], 1)
+    return found
+
+
+def _described(cause: Cause, correction: Correction, gaps: Array, is_given: bool) -> Cause:
+    _, limits, blurs, _ = correction.selection.mechanisms
+    limits = np.where(blurs > 0, np.nan, correction.posterior.transform.values(limits)).ravel()
+    corrected = gaps[
+        np.broadcast_to(correction.applies, np.maximum(correction.applies.shape, gaps.max(axis=0) + 1))[*gaps.T]
+    ]
+    is_hard = not np.any(blurs * correction.applies)
+    limits = limits if len(limits) == len(cause.evidence.findings) else np.full(len(cause.evidence.findings), np.nan)
+    chance = correction.predict(corrected).lost.chance_share() if len(corrected) else 1.0
+    return replace(cause, kind="value", is_given=is_given, limits=limits, is_hard=is_hard, chance=chance)

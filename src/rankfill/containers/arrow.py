@@ -62,7 +62,8 @@ def with_arrow_wrap(opened: Opened, table: Any, data: Any) -> Opened:
     places = cast(FrameWrap, opened.wrap)
     places = replace(places, rest=places.rest.iloc[:0, :0])
     library = nw.get_native_namespace(data).__name__
-    return replace(opened, wrap=ArrowWrap(places, np.frombuffer(sink.getvalue(), np.uint8), library))
+    texts = [replace(column, is_filled=False) for column in opened.texts]
+    return replace(opened, texts=texts, wrap=ArrowWrap(places, np.frombuffer(sink.getvalue(), np.uint8), library))
 
 
 def as_frame(table: Any) -> pd.DataFrame:

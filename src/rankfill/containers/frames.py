@@ -1,6 +1,6 @@
 """pandas: wide and long DataFrames, and Series with a MultiIndex."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -12,10 +12,12 @@ import pandas as pd
 from rankfill.compute.arrays import Array
 from rankfill.containers.arrays import open_array
 from rankfill.containers.axes import Axis, by_variable, dated_axes, label_name, labels_of, listing
+from rankfill.containers.coordinates import coordinates_of, seconds
 from rankfill.containers.dates import may_be_clock_change
 from rankfill.containers.layout import Layout, guess_keys, is_identifier, repeated_rows, with_one_time_axis
 from rankfill.containers.opened import Labels, Opened
 from rankfill.containers.table import Table
+from rankfill.containers.texts import matching_columns, text_columns
 from rankfill.observations.entries import Entries, real_array
 
 _SPARSEST_GRID = 4  # cells for each one that has a row
@@ -85,34 +87,42 @@ def _longer(column: "pd.Series[Any]", repeated: Array) -> "pd.Series[Any]":
     return column.reindex(np.r_[column.index, repeated]).reset_index(drop=True)
 
 
-def open_frame(data: Any, weights: Any = None, index: Any = None, value: Any = None) -> Opened:
+def open_frame(data: Any, weights: Any = None, index: Any = None, value: Any = None, words: Any = ()) -> Opened:
+    """`words` names text columns to fill, as `value` may too."""
     table = Table(data)
-    if index is None and isinstance(data, pd.Series):
-        if data.index.nlevels < 2:
-            raise ValueError("A Series needs a MultiIndex, with a level for each axis. Or pass a DataFrame.")
+    if index is None and isinstance(data, pd.Series) and data.index.nlevels > 1:
         places = table.levels
     else:
         places = table.find("index", index)
-    values = table.find("value", value) if value is not None else value_columns(table, places, weights)
-    return open_table(table, places, values, weights)
+    values = table.find("value", value)
+    named = [place for place, name in enumerate(table.names) if place in values or name in map(label_name, words)]
+    named = [place for place in named if table.holds_words(place)]
+    values = [place for place in values if place not in named] or value_columns(table, places, weights)
+    return open_table(table, places, values, weights, named)
 
 
-def open_table(table: Table, places: list[int], values: list[int], weights: Any = None) -> Opened:
-    """With its keys at `places`; a wide table has none."""
+def open_table(
+    table: Table, places: list[int], values: list[int], weights: Any = None, named: Sequence[int] = ()
+) -> Opened:
+    """With its keys at `places`; a wide table has none. `named` has the text columns that are to be filled."""
     if len({*places, *values}) < len(places) + len(values) or min(values, default=0) < 0:
         raise ValueError(f"{table.option('index')} and {table.option('value')} must name different columns.")
-    keys = {place: table.axis(place, whole=True) for place in places} or _guessed_keys(table, values)
-    return _opened(table, keys, values, _layout(table, keys, values, bool(places), len(values)), weights)
+    keys = {place: table.axis(place, whole=True) for place in places} or _guessed_keys(table, [*values, *named])
+    return _opened(table, keys, values, _layout(table, keys, values, bool(places), len(values)), weights, named)
 
 
 def open_new_frame(
     data: Any, labels: Labels, recipe: Mapping[str, Any], mode: int, lines: Array | None = None
 ) -> Opened:
-    if "keys" not in recipe or (isinstance(data, pd.Series) and data.index.nlevels < 2):
+    is_lone = len(labels) == 2 and len(recipe.get("values", ())) == 1
+    if "keys" not in recipe or (isinstance(data, pd.Series) and data.index.nlevels < 2 and not is_lone):
         raise TypeError("new must be the same kind of container as the fitted data; one row is frame.iloc[[k]].")
     table, is_long = Table(data, lines), recipe["long"]
-    has_new_rows = mode == 0 and not is_long and len(labels) == 2 and len(recipe["values"]) > 1
-    places = [] if has_new_rows else table.find("index", recipe["keys"])
+    has_new_rows = mode == 0 and not is_long and len(labels) == 2
+    has_times = recipe.get("dated") and {*recipe["keys"]} <= {
+        table.name(k) for k in (*range(len(table.names)), *table.levels)
+    }
+    places = [] if has_new_rows and not has_times else table.find("index", recipe["keys"])
     keys = {place: table.axis(place, whole=is_long and n == mode) for n, place in enumerate(places)}
     expected, passed = set(recipe["values"]), {*recipe["passed"], *recipe["keys"]}
     values = [
@@ -169,7 +179,9 @@ def _layout(table: Table, keys: dict[int, Axis], values: list[int], is_long: boo
     return Layout(axes or [rows], across, is_long)
 
 
-def _opened(table: Table, keys: dict[int, Axis], places: list[int], layout: Layout, weights: Any) -> Opened:
+def _opened(
+    table: Table, keys: dict[int, Axis], places: list[int], layout: Layout, weights: Any, named: Sequence[int] = ()
+) -> Opened:
     values, labels, shape = table.numbers(places), labels_of(layout.axes), layout.shape
     is_whole = weights is None and not (layout.long and layout.absent_count)
     if weights is not None:
@@ -190,11 +202,13 @@ def _opened(table: Table, keys: dict[int, Axis], places: list[int], layout: Layo
         attrs=table.frame.iloc[:0].attrs,  # a deep copy
         is_series=table.is_series,
     )
+    passed = [place for place in others if place not in keys]
     recipe = {
         "keys": [axis.name for axis in keys.values()],
         "values": layout.across.names,
-        "passed": [table.names[place] for place in others if place not in keys],
+        "passed": [table.names[place] for place in passed],
         "long": layout.long,
+        "dated": layout.keys[0].dated,
     }
     is_variables = len(layout.across) > 1 and not layout.across.ranked
     return replace(
@@ -204,7 +218,20 @@ def _opened(table: Table, keys: dict[int, Axis], places: list[int], layout: Layo
         variables=len(shape) - 1 if is_variables else None,
         recipe=recipe,
         arrange=partial(_arranged, table, wrap),
+        coordinates=coordinates_of(layout.axes) | _row_times(table, layout, passed),
+        texts=text_columns(table, layout, passed, named),
+        match_texts=partial(matching_columns, table, layout),
     )
+
+
+def _row_times(table: Table, layout: Layout, passed: list[int]) -> dict[int, Array]:
+    """Times that repeat, as those of several patients do, name no row. They still say where each row lies."""
+    if len(layout.keys) == 1 and not layout.keys[0].dated and not layout.absent_count:
+        for place in passed:
+            column = table.column(place)
+            if column.dtype.kind == "M" and not column.hasnans:
+                return {0: seconds(pd.DatetimeIndex(column))[np.argsort(layout.keys[0].codes)]}
+    return {}
 
 
 def _filled_dtype(dtype: Any, has_no_gap: np.bool) -> str:

@@ -17,14 +17,14 @@ from rankfill.observations.entries import real_array
 
 
 def open_data(
-    data: Any, weights: Any = None, *, index: Any = None, value: Any = None, may_be_empty: bool = False
+    data: Any, weights: Any = None, *, index: Any = None, value: Any = None, words: Any = (), may_be_empty: bool = False
 ) -> Opened:
     if isinstance(data, Opened):
         opened = data
     elif _is_pandas(data):
         from rankfill.containers.frames import open_frame
 
-        opened = open_frame(data, weights, index, value)
+        opened = open_frame(data, weights, index, value, words)
     elif _is_other_frame(data):
         arrow = _arrow()
         table = arrow.to_arrow(data)
@@ -57,11 +57,28 @@ def open_new(new: Any, shape: Shape, labels: Labels | None, recipe: Mapping[str,
         from rankfill.containers.xarrays import open_new_xarray
 
         new = open_new_xarray(new, labels, recipe, mode)
-    opened = open_data(new, may_be_empty=True)
+    opened = open_series(new) if is_lone_array(new) and shape[1:] == (1,) else open_data(new, may_be_empty=True)
     found = opened.cells.shape
     if len(found) != len(shape) or any(found[n] != shape[n] for n in range(len(shape)) if n != mode):
         raise ValueError(f"new must have the shape {shape} on all axes but {mode}; its shape is {found}.")
     return opened
+
+
+def is_lone_array(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return bool(data) and np.ndim(data[0]) == 0
+    return isinstance(data, np.ndarray) and data.ndim == 1
+
+
+def open_series(data: Any, weights: Any = None) -> Opened:
+    """An array with one axis, as a table of one column."""
+
+    def column(array: Any) -> Any:
+        return np.asanyarray(array)[:, None] if np.ndim(array) == 1 else array
+
+    return replace(
+        open_array(column(data), column(weights)), recipe={"lone": True}, arrange=lambda _, given: column(given)
+    )
 
 
 def open_pattern(mask: Any) -> Opened:

@@ -82,6 +82,16 @@ class Table:
         measured = [isinstance(item, Number) or bool(re.fullmatch(r"-?\d+\.\d+", str(item))) for item in some]
         return 2 * sum(measured) > len(some)
 
+    def holds_words(self, place: int) -> bool:
+        column = self.column(place)
+        if self.holds_numbers(place) or column.dtype.kind != "O":
+            return False
+        words = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column.dropna().iloc[:1000]
+        return (
+            bool(pd.to_numeric(words.astype(object), errors="coerce").isna().all())
+            or pd.api.types.infer_dtype(words) == "boolean"
+        )
+
     def numbers(self, places: list[int]) -> Array:
         """These columns in floats."""
         frame = self.frame.iloc[:, places]

@@ -14,6 +14,7 @@ import xarray as xr
 from rankfill.compute.arrays import Array
 from rankfill.containers.arrays import open_array
 from rankfill.containers.axes import Axis, by_variable, dated_axes, label_name, labels_of, listing, unused
+from rankfill.containers.coordinates import coordinates_of
 from rankfill.containers.opened import Labels, Opened
 from rankfill.containers.packing import PACKING, Packing
 from rankfill.observations.entries import real_array
@@ -161,6 +162,7 @@ def _opened(
         variables=len(axes) if len(across) > 1 else None,
         recipe={"values": across.names, "passed": list(map(str, rest.data_vars))},
         arrange=arrange,
+        coordinates=coordinates_of(axes),
     )
 
 

@@ -1,1 +1,1 @@
-"""Gaps that depend on the value: the evidence for them, how they arise, and the fit of values and gaps together."""
+"""Why cells are missing: the evidence, the mechanism by which values cause gaps, and the corrected distribution."""

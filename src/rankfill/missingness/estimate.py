@@ -1,53 +1,41 @@
-"""The mechanism that best explains both the held-out values and where the gaps lie.
+"""The mechanism that best explains both the held-out values and where the gaps lie (Heckman 1979).
 
-A model that was fitted to the observed cells alone is shrunk towards them. So the values are taken as Gaussian
-about a line in its predictions, and that line is estimated too.
+A model that was fitted to the observed cells alone is shrunk towards them. So the values are taken to scatter about a
+line in its predictions, and that line is estimated too.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
 from rankfill.compute.arrays import Array
-from rankfill.missingness.mechanism import Mechanism
+from rankfill.missingness.mechanism import Line, Lost, Mechanism
+from rankfill.missingness.sample import Sample
 
 _TIES = 0.05  # a lowest value that so many cells share is the end of a scale, and no limit of detection
-_STRAYS = 0.04  # a share of gaps by chance that the tails of the errors explain as well
-_SHARP = 0.12  # a blur, in standard deviations, that is no more than those tails
-_RANGES = [(-5, 5), (0.3, 3), (-2, 2), (-9, 9), (-20, 20), (0.005, 10)]
-
-
-class Predictions(NamedTuple):
-    """At some cells, by models that have not seen them."""
-
-    coords: Array
-    means: Array
-    deviations: Array
-
-    def select(self, which: Array) -> Self:
-        return type(self)(*(array[which] for array in self))
-
-
-class Sample(NamedTuple):
-    values: Array
-    seen: Predictions
-    gaps: Predictions
-    weight: float  # of a gap, so that gaps and seen cells are in their true ratio
+_SHARP = 0.12  # a blur, in standard deviations, that is no more than the errors' own tails
+_SOFT = 1.5  # and one that no limit could be mistaken for
+LINE_RANGES = [(-5.0, 5.0), (0.3, 3.0), (-2.0, 2.0)]
+TAIL_RANGE = 0.01, 0.8
 
 
 class Estimate(NamedTuple):
-    line: Array  # the offset and slope of the means, and the factor on the deviations
+    line: Line
     mechanism: Mechanism
     likelihood: float
+
+    @property
+    def is_hard(self) -> bool:
+        return not np.any(self.mechanism.blur)
 
 
 def best(sample: Sample, side: Array, values: Array) -> Estimate:
     """A probit, or a limit at the last of the observed `values`."""
     probit = soft(sample, side)
-    if not is_edge(values, side):
+    if probit.mechanism.blur > _SOFT or not is_edge(values, side):
         return probit
     limit = hard(sample, side, side * min(np.min(side * values), np.min(side * sample.values)))
     return limit if limit.likelihood > probit.likelihood or probit.mechanism.blur < _SHARP else probit
@@ -55,21 +43,23 @@ def best(sample: Sample, side: Array, values: Array) -> Estimate:
 
 def soft(sample: Sample, side: Array, origins: tuple[Array | float, Array | float] = (0, 0)) -> Estimate:
     """A probit of the value, less its origin at the seen cells and at the gaps."""
-    return _fitted(sample, lambda p: Mechanism(side, -side * p[4] / p[5], 1 / p[5], expit(p[3])), 6, origins)
+
+    def mechanism(ceiling: float, intercept: float, slope: float) -> Mechanism:
+        return Mechanism(side, -side * intercept / slope, np.array(1 / slope), expit(ceiling))
+
+    return _fitted(sample, mechanism, {2: (-9, 12), 0: (-20, 20), 1: (0.005, 10)}, (TAIL_RANGE[0],) * 2, origins)
 
 
 def hard(sample: Sample, side: Array, limits: Array) -> Estimate:
     """`limits` has one item, or one for each of the sample's gaps."""
-    found = _fitted(sample, lambda p: Mechanism(side, limits, np.zeros(()), expit(p[3])), 4)
-    offset, slope, stretch = found.line
-    if found.mechanism.chance_share(offset + slope * sample.gaps.means, stretch * sample.gaps.deviations) < _STRAYS:
-        return found._replace(mechanism=found.mechanism._replace(ceiling=np.ones(())))
-    return found
+    return _fitted(
+        sample, lambda ceiling: Mechanism(side, limits, np.zeros(()), expit(ceiling)), {2: (-9, 12)}, TAIL_RANGE
+    )
 
 
 def known(sample: Sample, mechanism: Mechanism) -> Estimate:
     """`mechanism` is that of each of the sample's gaps."""
-    return _fitted(sample, lambda _: mechanism, 3)
+    return _fitted(sample, lambda: mechanism, {}, TAIL_RANGE)
 
 
 def is_edge(values: Array, side: Array) -> bool:
@@ -77,24 +67,34 @@ def is_edge(values: Array, side: Array) -> bool:
     return bool(np.mean(side * values == np.min(side * values)) < max(_TIES, 2 / len(values)))
 
 
+def line_prior(offset: float, slope: float, log_stretch: float) -> float:
+    """With few cells, the line stays where it was."""
+    return -2 * (offset**2 + (slope - 1) ** 2 + log_stretch**2)
+
+
 def _fitted(
     sample: Sample,
-    mechanism: Callable[[Array], Mechanism],
-    count: int,
+    mechanism: Callable[..., Mechanism],
+    ranges: dict[float, tuple[float, float]],
+    tails: tuple[float, float],
     origins: tuple[Array | float, Array | float] = (0, 0),
 ) -> Estimate:
-    """The parameters are the line's three, the log odds of the ceiling, and a probit's intercept and slope."""
+    """`ranges` has the start and the bounds of each of the mechanism's parameters."""
     seen, gaps = sample.seen, sample.gaps
 
-    def loss(p: Array) -> float:
-        found, stretch = mechanism(p), np.exp(p[2])
-        scores = (sample.values - p[0] - p[1] * seen.means) / (stretch * seen.deviations)
-        total = -np.sum(np.minimum(scores**2 / 2, 4 * np.abs(scores)) + np.log(seen.deviations)) - len(scores) * p[2]
-        total -= 2 * (p[0] ** 2 + (p[1] - 1) ** 2 + p[2] ** 2)  # with few cells, the line stays where it was
-        if count > 3:
-            total += np.sum(found.log_seen(sample.values - origins[0]))
-        total += sample.weight * found.log_gap(p[0] + p[1] * gaps.means - origins[1], stretch * gaps.deviations).sum()
-        return -total / len(scores)
+    def line_of(parameters: Array) -> Line:
+        offset, slope, log_stretch, tail = parameters[:4]
+        return Line(offset, slope, np.exp(log_stretch), tail)
 
-    top = minimize(loss, [0, 1, 0, 2, 0, 1][:count], method="L-BFGS-B", bounds=_RANGES[:count], tol=1e-8)
-    return Estimate(np.array([*top.x[:2], np.exp(top.x[2])]), mechanism(top.x), -float(top.fun) * len(sample.values))
+    def loss(parameters: Array) -> float:
+        line, found = line_of(parameters), mechanism(*parameters[4:])
+        total = line.log_density(sample.values, seen.means, seen.deviations).sum() + line_prior(*parameters[:3])
+        if ranges:
+            total += np.sum(found.log_seen(sample.values - origins[0]))
+        shifted = line._replace(offset=line.offset - origins[1])
+        total += sample.weight * Lost.of(shifted, found, gaps.means, gaps.deviations).log_chance().sum()
+        return float(-total / len(sample.values))
+
+    start, bounds = [0, 1, 0, np.mean(tails) / 2 + tails[0] / 2, *ranges], [*LINE_RANGES, tails, *ranges.values()]
+    top = minimize(loss, start, method="L-BFGS-B", bounds=bounds, tol=3e-7)
+    return Estimate(line_of(top.x), mechanism(*top.x[4:]), -float(top.fun) * len(sample.values))

@@ -1,60 +1,164 @@
-"""A permutation test: do the gaps lie where the values are predicted to be low, or high?
+"""Why each variable's cells are missing: by chance, in outages, by other cells, by the signal, or by their own value.
 
-Shuffling the slices of the pattern of gaps keeps its uneven slices, outages and low-rank structure, and breaks only
-its tie to the values. So none of those passes for evidence.
+Only the last calls for a correction. It is named only where it explains the gaps and the observed values clearly better
+than every rival does. In a run of gaps only the first counts, so that an outage is one event and not many.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rankfill.compute.arrays import Array
+from rankfill.data.gaps import Gaps, GapShape
+from rankfill.data.problem import Problem
+from rankfill.data.transforms import Transform
+from rankfill.missingness import estimate, rivals
+from rankfill.missingness.mechanism import Lost
+from rankfill.missingness.sample import Sample
+from rankfill.observations.cells import pick
 
-_SHUFFLES = 100
-_CLEAR = 2.75  # standard deviations of the shuffled statistic
-_CLEAR_AMONG_MANY = 4.5
+_MOST_VARIABLES = 100  # that are each looked at alone
+_FEW = 10
+_LINKED = 3.5  # standard errors from which gaps go with something
+_LEAD = 4.0  # in log likelihood, over the best rival
+_ALIKE = 0.8  # the share of the variables that must lean one way for them to have one cause
+
+
+class Finding(NamedTuple):
+    cause: str  # "chance", "outages", "other cell", "previous reading", "signal" or "value"
+    side: int = 0  # 1 if the gaps go with low values of their own variable, and -1 if with high ones
+    driver: int = 0  # for another cell: its slice; for a previous reading: its axis
+    is_driver_high: bool = False
+    shift: float = 0.0  # of the fills, in standard deviations, if the value were taken as the cause
+    lead: float = -np.inf  # of the value over the best rival
 
 
 class Evidence(NamedTuple):
-    """For all cells, and then for each variable."""
-
-    effects: Array  # the mean prediction at the marked cells, less that at the same pattern elsewhere
-    scores: Array  # the same in standard deviations
-
-    @property
-    def is_clear(self) -> Array:
-        return np.abs(self.scores) > np.where(np.arange(len(self.scores)), _CLEAR_AMONG_MANY, _CLEAR)
+    axis: int | None  # whose slices have a finding each; with None, there is one for all cells
+    findings: Sequence[Finding | None]  # None where there are too few gaps to tell
 
 
-def association(
-    predict: Callable[[Array], Array],
-    marked: Array,
-    used: Sequence[Array],
-    ordered: Sequence[int],
-    variables: int | None,
-    rng: np.random.Generator,
-) -> Evidence:
-    """`marked` has some of the gaps, or of the observed cells; `used` has each axis's slices that hold data.
+def weigh_evidence(problem: Problem, gaps: Gaps | None, sample: Sample, transform: Transform) -> Evidence:
+    judge = _Judge(problem, gaps, transform)
+    sample = sample.where(judge.is_onset)
+    axis = _compared_axis(problem)
+    if axis is None:
+        return Evidence(None, [judge.finding(sample, None, 0)])
+    parts = [sample.in_slice(axis, index) for index in range(problem.shape[axis])]
+    leanings = np.array([_leaning(part) for part in parts if _is_enough(part)])
+    # Variables in one unit that nearly all lean the same way share a cause, and so pool their evidence.
+    is_shared = (
+        len(leanings) > 1 and abs(np.sign(leanings).mean()) >= 2 * _ALIKE - 1 and len(leanings) >= _ALIKE * len(parts)
+    )
+    pooled = None
+    if (is_shared or not len(leanings)) and problem.scaled_axis is None:
+        pooled = Evidence(None, [judge.finding(sample, None, 0)])
+        if pooled.findings[0] is None or pooled.findings[0].cause == "value":
+            return pooled
+    with_value = pooled is None or problem.variables.axis is not None
+    findings = [judge.finding(part, axis, index, with_value) for index, part in enumerate(parts)]
+    if problem.variables.axis is None and not any(
+        own and own.cause not in ("chance", "outages", "signal") for own in findings
+    ):
+        return pooled or Evidence(None, [judge.finding(sample, None, 0, with_value=False)])
+    return Evidence(axis, findings)
 
-    `predict` gives NaN at cells that are not to be counted. The slices of `variables` stay in place.
-    """
-    places = [np.searchsorted(slices, at).clip(max=len(slices) - 1) for slices, at in zip(used, marked.T, strict=True)]
-    groups = np.zeros(len(marked), int) if variables is None else marked[:, variables]
-    size = 1 if variables is None else used[variables][-1] + 1
 
-    def means(coords: Array) -> Array:
-        values = predict(coords)
-        sums, counts = (np.bincount(groups, part, size)[:size] for part in (np.nan_to_num(values), ~np.isnan(values)))
-        return np.append(sums.sum(), sums) / np.maximum(np.append(counts.sum(), counts), 1)
+def _compared_axis(problem: Problem) -> int | None:
+    """That of the variables or, where none is known, the shortest."""
+    shape = problem.shape
+    axis = problem.variables.axis
+    if axis is None:
+        axis = min(reversed(range(len(shape))), key=lambda n: shape[n] if shape[n] > 1 else np.inf)
+    return axis if problem.is_grid and 1 < shape[axis] <= _MOST_VARIABLES else None
 
-    def shuffled(mode: int) -> Array:
-        if mode == variables:
-            return marked[:, mode]
-        if mode in ordered:  # a shift keeps the runs, which a smooth signal would otherwise make look telling
-            return np.roll(used[mode], rng.integers(len(used[mode])))[:: rng.choice([-1, 1])][places[mode]]
-        return rng.permutation(used[mode])[places[mode]]
 
-    chance = np.array([means(np.column_stack(list(map(shuffled, range(len(used)))))) for _ in range(_SHUFFLES)])
-    effects = means(marked) - chance.mean(axis=0)
-    return Evidence(effects, effects / (chance.std(axis=0) + 0.001))
+def _is_enough(sample: Sample) -> bool:
+    return min(len(sample.values), len(sample.gaps.means)) >= _FEW
+
+
+def _leaning(sample: Sample) -> float:
+    """In standard errors, how much lower the predictions are at the gaps."""
+    return -float(rivals.associations(sample, np.r_[sample.seen.means, sample.gaps.means][:, None])[0])
+
+
+class _Judge:
+    def __init__(self, problem: Problem, gaps: Gaps | None, transform: Transform) -> None:
+        self._problem = problem
+        self._gaps = gaps
+        self._transform = transform
+        self._run_axes = [] if gaps is None else list(gaps.runs)
+        self._scores = transform.rounded(problem.cells).values.clip(-5, 5) if problem.is_grid else None
+
+    def is_onset(self, coords: Array) -> Array:
+        """Whether the cell before is observed, along each axis on which gaps come in runs."""
+        is_onset = np.ones(len(coords), bool)
+        for axis in self._run_axes:
+            is_onset &= ~np.isnan(self._before(coords, axis)) | (coords[:, axis] == 0)
+        return is_onset
+
+    def finding(self, sample: Sample, axis: int | None, index: int, with_value: bool = True) -> Finding | None:
+        kinds = self._problem.variables.kinds
+        is_own = axis is not None and axis == self._problem.variables.axis
+        kind = kinds[self._problem.variables.owners[index] if is_own else 0]
+        if not _is_enough(sample):
+            return Finding("outages") if self._is_in_outages(axis, index) else None
+        if not kind.is_number:
+            return None
+        means = np.r_[sample.seen.means, sample.gaps.means]
+        side = 1 if _leaning(sample) > 0 else -1
+        drivers, names = self._drivers(np.vstack([sample.seen.coords, sample.gaps.coords]), axis, index)
+        links = rivals.associations(sample, np.column_stack([means, drivers]))
+        if np.all(np.abs(links) < _LINKED + np.log(len(links)) / 4 * (np.arange(len(links)) > 0)):
+            return Finding("outages" if self._is_in_outages(axis, index) else "chance", side)
+
+        accounts = {Finding("signal", side): rivals.by_features(sample, np.column_stack([means, means**2])) - 1}
+        if names:
+            top = int(np.abs(links[1:]).argmax())
+            named = Finding(names[top][0], side, names[top][1], bool(links[1 + top] > 0))
+            accounts[named] = rivals.by_features(sample, drivers[:, [top]])
+        rival = max(accounts, key=accounts.__getitem__)
+        if abs(links[0]) < _LINKED or not with_value:
+            return rival
+        together = rivals.by_features(sample, np.column_stack([means, drivers])) - len(names)
+        observed = self._problem.sample
+        observed = observed if axis is None else observed.select(observed.coords[:, axis] == index)
+        found = estimate.best(sample, np.array(side), self._transform.forward(observed.values, observed.coords))
+        lead = found.likelihood - max(together, *accounts.values())
+        is_open = lead - rivals.of_plain_values(sample) > _LEAD
+        lead -= rivals.of_values(sample, found.is_hard) if is_open else rivals.of_plain_values(sample)
+        moved = (
+            Lost.of(found.line, found.mechanism, sample.gaps.means, sample.gaps.deviations).moments()[0]
+            - sample.gaps.means
+        )
+        # The few levels of a scale have edges and a skew of their own, which pass for any selection.
+        is_clear = lead > _LEAD and not len(kind.levels)
+        return (Finding("value", side) if is_clear else rival)._replace(shift=float(moved.mean()), lead=lead)
+
+    def _drivers(self, coords: Array, axis: int | None, index: int) -> tuple[Array, list[tuple[str, int]]]:
+        """The scores of observed cells that might cause a gap, with their mean where they are gaps themselves."""
+        columns, names = [np.zeros((len(coords), 0))], []
+        if self._scores is not None:
+            for other in sorted({*self._problem.ordered, *self._run_axes} - {axis}):
+                columns.append(self._before(coords, other)[:, None])
+                names.append(("previous reading", other))
+            if axis is not None:
+                rows = np.moveaxis(self._scores, axis, -1)[*np.delete(coords, axis, axis=1).T]
+                columns.append(np.delete(rows, index, axis=1))
+                names += [("other cell", other) for other in range(rows.shape[1]) if other != index]
+        drivers = np.hstack(columns)
+        means = np.nansum(drivers, axis=0) / np.maximum(np.sum(~np.isnan(drivers), axis=0), 1)
+        return np.where(np.isnan(drivers), means, drivers), names
+
+    def _before(self, coords: Array, axis: int) -> Array:
+        assert self._scores is not None
+        earlier = coords.copy()
+        earlier[:, axis] -= 1
+        return np.where(coords[:, axis] > 0, pick(self._scores, earlier), np.nan)
+
+    def _is_in_outages(self, axis: int | None, index: int) -> bool:
+        if self._gaps is None:
+            return False
+        shapes = self._gaps.shapes if axis is None else self._gaps.shapes.take(index, axis)
+        return bool(2 * np.count_nonzero(shapes == GapShape.SCATTERED) < np.count_nonzero(shapes != GapShape.NONE))

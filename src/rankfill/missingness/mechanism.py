@@ -12,6 +12,7 @@ from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 from rankfill.compute.arrays import Array
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+_STANDARD = np.zeros(()), np.ones(())
 
 
 class Mechanism(NamedTuple):
@@ -70,3 +71,63 @@ NEVER = Mechanism(*np.array([1, -1e6, 0, 0.5]))  # no value causes a gap
 
 def levels_of(scores: Array) -> Array:
     return ndtr(scores.clip(-7, 7))
+
+
+class Line(NamedTuple):
+    """How values scatter about a prediction of mean m and deviation s, before any is lost.
+
+    A value is ``offset + slope m + stretch s sinh(tail z) / tail`` for a standard normal z.
+    """
+
+    offset: Array
+    slope: Array
+    stretch: Array
+    tail: Array
+
+    def log_density(self, values: Array, means: Array, deviations: Array) -> Array:
+        widths = self.stretch * deviations
+        errors = self.tail * (values - self.offset - self.slope * means) / widths
+        return log_normal(np.arcsinh(errors) / self.tail) - np.log(widths) - np.log1p(errors**2) / 2
+
+
+UNCHANGED = Line(*np.array([0, 1, 1, 0.01]))
+
+
+def log_normal(scores: Array) -> Array:
+    """But for a constant, and with wild scores counted linearly."""
+    return -np.minimum(scores**2 / 2, 4 * np.abs(scores))
+
+
+class Lost(NamedTuple):
+    """The distribution of values, given that they are gaps."""
+
+    centre: Array
+    width: Array
+    tail: Array
+    mechanism: Mechanism  # in terms of the `Line`'s z
+
+    @classmethod
+    def of(cls, line: Line, mechanism: Mechanism, means: Array, deviations: Array) -> "Lost":
+        centre = line.offset + line.slope * means
+        width = line.stretch * deviations
+        reach = (mechanism.limit - centre) / width
+        limit = np.where(mechanism.blur > 0, reach, np.arcsinh(line.tail * reach) / line.tail)
+        return cls(centre, width, line.tail, mechanism._replace(limit=limit, blur=mechanism.blur / width))
+
+    def log_chance(self) -> Array:
+        """Of being a gap."""
+        return self.mechanism.log_gap(*_STANDARD)
+
+    def chance_share(self) -> float:
+        return self.mechanism.chance_share(*_STANDARD)
+
+    def quantile(self, levels: float | Array) -> Array:
+        return self._values(self.mechanism.quantile(levels, *_STANDARD))
+
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and standard deviation, to first order in the tail."""
+        mean, deviation = self.mechanism.moments(*_STANDARD)
+        return self._values(mean), self.width * deviation * np.cosh(self.tail * mean)
+
+    def _values(self, scores: Array) -> Array:
+        return self.centre + self.width * np.sinh(np.clip(self.tail * scores, -30, 30)) / self.tail

@@ -19,7 +19,7 @@ _SLABS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Axis(ABC):
+class AxisCovariance(ABC):
     """The two covariances along one axis."""
 
     spectra: Array  # (2, length): their variances in the basis
@@ -51,9 +51,13 @@ class Axis(ABC):
         """Each term's variance of a slice about the mean slice."""
         return self.spectra.mean(axis=1)
 
+    def wave_variances(self) -> Array:
+        """Each term's variance of each cosine wave, on an ordered axis."""
+        return self.spectra
+
 
 @dataclass(frozen=True, eq=False)
-class Independent(Axis):
+class Independent(AxisCovariance):
     """A long axis with no order. Its slices share a mean, and each has its own variances."""
 
     def to_basis(self, array: Array, mode: int) -> Array:
@@ -72,7 +76,7 @@ class Independent(Axis):
 
 
 @dataclass(frozen=True, eq=False)
-class Stationary(Axis):
+class Stationary(AxisCovariance):
     """A long ordered axis, with a variance for each cosine wave."""
 
     def to_basis(self, array: Array, mode: int) -> Array:
@@ -106,14 +110,22 @@ class Stationary(Axis):
 
 
 @dataclass(frozen=True, eq=False)
-class Full(Axis):
+class Full(AxisCovariance):
     """A short axis. Each covariance has an inverse-Wishart prior, about a plain form that is learned too.
 
-    That form is stationary if the axis is ordered, and else treats all slices alike.
+    That form has a variance for each of some `waves`: cosines if the axis is ordered, and smooth functions of the
+    covariates if it has any. With no waves, it treats all slices alike.
     """
 
     basis: Array  # in rows; not orthogonal
-    is_ordered: bool
+    waves: Array | None  # in rows; orthonormal, with the constant first
+
+    @property
+    def _waves(self) -> Array:
+        return cosines(len(self.basis)) if self.waves is None else self.waves
+
+    def wave_variances(self) -> Array:
+        return self.spectra @ ((self._waves @ self.inverse) ** 2).T
 
     @cached_property
     def _single(self) -> Array:
@@ -140,10 +152,10 @@ class Full(Axis):
         return flat @ flat.T
 
     def learned(self, scatters: Array, fibres: Array, empty: Array) -> Self:
-        waves, covariances = self.basis @ _cosines(len(self.basis)).T, []
+        waves, covariances = self.basis @ self._waves.T, []
         for spectrum, scatter, count, share in zip(self.spectra, scatters, fibres, _PRIOR_FIBRES, strict=True):
             precisions, prior = (1 / spectrum) @ waves**2, share * len(spectrum)
-            if not self.is_ordered and len(spectrum) > 1:
+            if self.waves is None and len(spectrum) > 1:
                 precisions[1:] = precisions[1:].mean()
             variances = 1 / precisions + _FLOOR * np.mean(1 / precisions)
             plain = waves * np.sqrt(variances)
@@ -156,8 +168,8 @@ class Full(Axis):
 
     def _by_prior(self, covariance: Array, empty: Array, variances: Array) -> Array:
         """Empty slices follow the others as the plain form says. Else they would learn from their own draws."""
-        cosines, own = _cosines(len(variances)), self.basis[:, empty]
-        precision = cosines[:, empty].T / variances @ cosines
+        own = self.basis[:, empty]
+        precision = self._waves[:, empty].T / variances @ self._waves
         spread = np.linalg.inv(precision[:, empty])
         follow = np.eye(len(variances)) - own @ spread @ precision @ self.inverse
         return follow @ covariance @ follow.T + own @ spread @ own.T
@@ -180,21 +192,34 @@ def is_short(size: int, fibres: int) -> bool:
     return size <= 32 or (size <= 300 and 2 * fibres >= size) or (size <= 1000 and fibres >= 2 * size)
 
 
-def initial_axis(size: int, fibres: int, is_ordered: bool) -> Axis:
+def initial_axis(size: int, fibres: int, is_ordered: bool, covariates: Array | None = None) -> AxisCovariance:
     """Half of the variance is common to all slices. The rest decays over a tenth of an ordered axis."""
     signal = np.ones(size)
-    if is_ordered:
+    short = is_short(size, fibres)
+    if is_ordered or (short and covariates is not None):
         reach = size / 10 + 1
         signal = 2 * reach / (1 + (np.pi * reach / size * np.arange(size)) ** 2)
-    short = is_short(size, fibres)
     if short or is_ordered:
         signal = signal / signal.mean() / 2 + size / 2 * (np.arange(size) == 0)
     spectra = np.array([signal, np.ones(size)])
-    return Full(spectra, _cosines(size), is_ordered) if short else (Stationary if is_ordered else Independent)(spectra)
+    if not short:
+        return Stationary(spectra) if is_ordered else Independent(spectra)
+    if covariates is not None and not is_ordered:
+        waves = _smooth_functions(covariates)
+        return Full(spectra, waves, waves)
+    return Full(spectra, cosines(size), cosines(size) if is_ordered else None)
+
+
+def _smooth_functions(covariates: Array) -> Array:
+    """The eigenvectors of an exponential kernel on the covariates, from the smoothest."""
+    squares = np.sum(covariates**2, axis=1)
+    distances = np.sqrt(np.maximum(squares[:, None] + squares - 2 * covariates @ covariates.T, 0))
+    constant = 1e3  # makes the first of them the mean
+    return np.linalg.eigh(np.exp(-distances / (distances.mean() + 1e-12)) + constant)[1].T[::-1].copy()
 
 
 @lru_cache(8)
-def _cosines(size: int) -> Array:
+def cosines(size: int) -> Array:
     waves = np.cos(np.outer(np.arange(size), np.arange(size) + 0.5) * np.pi / size)
     return waves / np.linalg.norm(waves, axis=1, keepdims=True)
 

@@ -4,7 +4,7 @@ The first is a Tucker model with its core integrated out. The second is the nois
 correlated too. On each axis one basis makes both diagonal, so the inverse costs two products for each axis.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from math import prod
@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from rankfill.compute.arrays import Array, Shape, margins, mode_product
-from rankfill.models.covariances import Axis, Independent, initial_axis, is_short
+from rankfill.models.covariances import AxisCovariance, Independent, Stationary, initial_axis
 
 _START_NOISE = 0.1
 _LEAST_SIZE = 1e-12
@@ -21,11 +21,12 @@ _LEAST_SIZE = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class Kronecker:
-    axes: tuple[Axis, ...]
+    axes: tuple[AxisCovariance, ...]
 
     @classmethod
-    def initial(cls, shape: Shape, ordered: Sequence[int]) -> Self:
-        axes = [initial_axis(size, prod(shape) // size, n in ordered) for n, size in enumerate(shape)]
+    def initial(cls, shape: Shape, ordered: Sequence[int], covariates: Mapping[int, Array] | None = None) -> Self:
+        features = covariates or {}
+        axes = [initial_axis(size, prod(shape) // size, n in ordered, features.get(n)) for n, size in enumerate(shape)]
         return cls((replace(axes[0], spectra=axes[0].spectra * [[1], [_START_NOISE]]), *axes[1:]))
 
     def term(self, which: int, power: float = 1.0) -> Array:
@@ -74,10 +75,10 @@ class Kronecker:
                 return mode_product(array, (weights / weights.sum()).astype(array.dtype)[None], mode)
         return np.zeros((), array.dtype)
 
-    def learned(self, centred: Array, haste: float, empty: Sequence[Array]) -> "Kronecker":
+    def learned(self, centred: Array, overrelaxation: float, empty: Sequence[Array]) -> "Kronecker":
         """A step towards the most probable covariances for an array with no gaps.
 
-        Where gaps were drawn from this model they hold it back, so each term's size moves `haste` times as far.
+        Where gaps were drawn from this model they hold it back, so each term's size moves `overrelaxation` times as far.
         `empty` has each axis's slices that were drawn whole.
         """
         solved, order = self.to_basis(centred) * self.precisions, len(self.axes)
@@ -96,7 +97,7 @@ class Kronecker:
             for axis, scatter, count, none in pairs
         ]
         sizes = np.array([axis.spectra.mean(axis=1) for axis in axes])
-        even = np.maximum(sizes.prod(axis=0) * (growth**haste).clip(0.1, 10), _LEAST_SIZE) ** (
+        even = np.maximum(sizes.prod(axis=0) * (growth**overrelaxation).clip(0.1, 10), _LEAST_SIZE) ** (
             1 / order
         )  # keeps every product within float32
         return Kronecker(
@@ -106,19 +107,22 @@ class Kronecker:
     def of_new_slice(self, mode: int) -> "Kronecker":
         """The model of further slices along `mode`, each about the mean slice and apart from the others."""
         new = Independent(np.maximum(self.axes[mode].contrasts(), 1e-12)[:, None])
-        return Kronecker((*self.axes[:mode], new, *self.axes[mode + 1 :]))
+        return self.with_axis(mode, new)
 
+    def of_length(self, mode: int, length: int) -> "Kronecker":
+        """The model of another stretch of an ordered axis.
 
-def quick_shape(shape: Shape, ordered: Sequence[int]) -> Shape:
-    """The shape, with long ordered axes padded to lengths whose cosine transform is many times quicker."""
-    if not (long := [n for n in ordered if not is_short(shape[n], prod(shape) // shape[n])]):
-        return shape
-    from scipy.fft import next_fast_len
+        Each of its waves takes the mean variance of the old ones in its band of frequencies, which keeps their sum.
+        """
+        spectra = self.axes[mode].wave_variances()
+        sums = np.pad(spectra[:, ::-1].cumsum(axis=1)[:, ::-1], ((0, 0), (0, 1)))  # from the small end
+        edges = np.linspace(0, spectra.shape[1], length + 1)
+        bands = [-np.diff(np.interp(edges, np.arange(len(own)), own)) for own in sums]
+        return self.with_axis(mode, Stationary(np.maximum(bands, 1e-30) * length / spectra.shape[1]))
 
-    return tuple(next_fast_len(size, real=True) if n in long else size for n, size in enumerate(shape))
+    def with_axis(self, mode: int, axis: AxisCovariance) -> "Kronecker":
+        return Kronecker((*self.axes[:mode], axis, *self.axes[mode + 1 :]))
 
-
-def padded(array: Array, shape: Shape, fill: float) -> Array:
-    return np.pad(
-        array, [(0, max(n - own, 0)) for n, own in zip(shape, array.shape, strict=True)], constant_values=fill
-    )
+    @property
+    def shape(self) -> Shape:
+        return tuple(axis.spectra.shape[1] for axis in self.axes)

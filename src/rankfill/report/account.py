@@ -19,16 +19,15 @@ class Account:
     leader: tuple[str, float] | None = None  # the model with the largest share, and that share
     errors: dict[str, float] = field(default_factory=dict)  # RMSEs, by the name to show
     is_relative: bool = False  # whether they are in each variable's standard deviations
-    cause: str = ""  # whether the gaps depend on the values, as a line of the printed result
-    is_measured: bool = True  # whether the errors are those of held-out cells, or only what the model expects
+    cause: Sequence[str] = ()  # why cells are missing, as lines of the printed result
+    is_corrected: bool = False
+    expected: float = float("nan")  # the RMSE at the real gaps
+    variables: Sequence[Sequence[str]] = ()  # each one's name, fills, expected error and kind
+    by_length: dict[str, float] = field(default_factory=dict)  # the expected RMSE in gaps of each length
 
     @property
     def unit(self) -> str:
         return "standard deviations of each variable" if self.is_relative else "the data's units"
-
-    @property
-    def source(self) -> str:
-        return "on held-out cells" if self.is_measured else "by the model's own account"
 
     def error_bars(self) -> Html:
         return bars(
@@ -47,8 +46,8 @@ class RankAccount:
 
 def compact(account: Account) -> Html:
     """It sets no colour of text or ground, so that it suits dark themes too."""
-    remarks = [*account.choices, *filter(None, [account.cause]), *account.doubts]
-    caption = tag("div", f"RMSE {account.source}, in {account.unit}", style="margin-top:8px;opacity:0.7")
+    remarks = [*account.choices, *account.cause, *account.doubts]
+    caption = tag("div", f"RMSE on hidden cells, in {account.unit}", style="margin-top:8px;opacity:0.7")
     return tag(
         "div",
         tag("div", tag("b", account.headline), f" in {account.size}", style="margin-bottom:4px"),

@@ -7,8 +7,8 @@ from math import prod
 import numpy as np
 
 from rankfill import __version__
-from rankfill.completion.gaps import Kind
 from rankfill.compute.arrays import Array
+from rankfill.data.gaps import Gaps, GapShape
 from rankfill.report import figures, patterns, views
 from rankfill.report.account import OURS, SIMPLE, Account, RankAccount
 from rankfill.report.markup import Content, Html, bars, joined, number, percent, tag
@@ -16,7 +16,7 @@ from rankfill.report.subject import Subject
 from rankfill.report.views import LEVEL, View
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_KINDS = {Kind.SCATTERED: "Scattered", Kind.OUTAGE: "In outages", Kind.EMPTY_SLICE: "In empty slices"}
+_SHAPES = {GapShape.SCATTERED: "Scattered", GapShape.OUTAGE: "In outages", GapShape.EMPTY_SLICE: "In empty slices"}
 _STATUSES = {"exact": "proved exact", "upper bound": "proved as an upper bound", "estimate": "an estimate, not proved"}
 _SAMPLE = 20_000
 
@@ -26,7 +26,8 @@ def page(subject: Subject, account: Account, rank: RankAccount) -> str:
     sections = {
         "Before and after" if subject.gaps else "The data": _overview(view),
         "Series": _series(view),
-        f"Error {account.source}": _errors(subject, account),
+        "Error to expect": _expected(account),
+        "Test on hidden cells": _errors(subject, account),
         "The gaps": _gaps(subject),
         "Why cells are missing": _cause(subject, account),
         "Rank": _rank(rank),
@@ -55,14 +56,13 @@ def _tiles(subject: Subject, account: Account) -> Content:
     cells, errors = prod(subject.shape), account.errors
     tiles = [("Missing", percent(subject.gaps / cells), f"{cells - subject.gaps:,} cells are observed")]
     if errors:
-        tiles.append(("Expected error", number(errors[OURS]), f"RMSE, in {account.unit}"))
+        tiles.append(("Expected error", number(account.expected), f"RMSE, in {account.unit}"))
         rival = min((name for name in SIMPLE.values() if name in errors), key=errors.__getitem__)
         change = errors[OURS] / errors[rival] - 1 if errors[rival] else 0
         verdict, word = f"{percent(abs(change))} {'more' if change > 0 else 'less'}", "than"
         if abs(change) < 0.005:
             verdict, word = "The same", "as"
-        kind = "error" if account.is_measured else "expected error"
-        tiles.append(("Against simple methods", verdict, f"{kind} {word} {rival.lower()}"))
+        tiles.append(("Against simple methods", verdict, f"error {word} {rival.lower()}"))
     if account.leader:
         name, share = account.leader
         tiles.append(("Model", name, "alone" if share > 0.9999 else f"{percent(share)} of the blend"))
@@ -99,6 +99,26 @@ def _series(view: View) -> Content:
     return [tag("p", lead), _figure(figures.series(rows), "Series of observed cells, fills and their intervals")]
 
 
+def _expected(account: Account) -> Content:
+    parts: list[Content] = []
+    if account.variables:
+        head = tag("tr", (tag("th", name, scope="col") for name in ("Variable", "Filled", "Error", "Kind")))
+        rows = [
+            tag("tr", tag("th", name, scope="row"), (tag("td", item) for item in rest))
+            for name, *rest in account.variables
+        ]
+        parts += [
+            tag("p", "The RMSE to expect of each variable's fills, in its own units."),
+            tag("table", head, rows, class_="facts"),
+        ]
+    if len(account.by_length) > 1:
+        parts += [
+            tag("h3", f"By the length of the gap, in {account.unit}"),
+            bars([(name, own, number(own)) for name, own in account.by_length.items()]),
+        ]
+    return parts or None
+
+
 def _errors(subject: Subject, account: Account) -> Content:
     if not subject.gaps:
         return None
@@ -109,10 +129,10 @@ def _errors(subject: Subject, account: Account) -> Content:
         f"Observed cells were hidden, and each method filled them. The bars are RMSEs in {account.unit}; shorter is "
         "better. The same cells chose the blend, so on small data its true error is somewhat higher."
     )
-    if not account.is_measured:
-        lead = (
-            "The gaps depend on the value, so no observed cell can stand in for one and no error could be measured. "
-            f"The bars are the RMSEs, in {account.unit}, that are to be expected if the model of the gaps is right."
+    if account.is_corrected:
+        lead += (
+            " The gaps depend on the value, so no observed cell is quite like one: these figures come from before the "
+            "correction, and the error to expect is the model's own account."
         )
     return [tag("p", lead), account.error_bars(), choices]
 
@@ -134,13 +154,24 @@ def _gaps(subject: Subject) -> Content:
 
 
 def _cause(subject: Subject, account: Account) -> Content:
-    if (outcome := subject.filling.outcome) is None:
+    outcome = subject.filling.outcome
+    if outcome is None:
         return None
-    finding = account.cause.removeprefix("Gaps: ").replace("they ", "the gaps ", 1)
-    parts = [tag("p", f"{finding[:1].upper()}{finding[1:]}.", class_="claim")]
-    if outcome.kinds is not None:
-        counts = {name: int(np.count_nonzero(outcome.kinds == kind)) for kind, name in _KINDS.items()}
-        counts["Left empty"] = subject.filling.unfilled
+    finding, *notes = (line.removeprefix("Gaps:").strip().replace("they ", "the gaps ", 1) for line in account.cause)
+    parts = [
+        tag("p", f"{finding[:1].upper()}{finding[1:]}.", class_="claim"),
+        *(tag("p", f"{note}.") for note in notes),
+    ]
+    if outcome.targets.grid is not None:
+        problem = outcome.model.problem
+        shapes = Gaps.of(problem.seen, outcome.targets.grid).shapes
+        shapes = shapes[*problem.variables.channels(subject.filling.in_problem(subject.filling.gaps))[0].T]
+        counts = {
+            name: round(np.mean(shapes == shape) * subject.filling.filled_count)
+            for shape, name in _SHAPES.items()
+            if len(shapes)
+        }
+        counts["Left empty"] = subject.gaps - subject.filling.filled_count
         rows = [(name, n / subject.gaps, f"{n:,} ({percent(n / subject.gaps)})") for name, n in counts.items() if n]
         parts += [tag("h3", "How the gaps lie"), bars(rows)]
     observed, coords = subject.sample, _some_gaps(subject)
@@ -161,9 +192,8 @@ def _cause(subject: Subject, account: Account) -> Content:
 
 def _some_gaps(subject: Subject) -> Array:
     rng, outcome = np.random.default_rng(0), subject.filling.outcome
-    if outcome is not None and outcome.kinds is not None:
-        places = np.flatnonzero(outcome.kinds != Kind.NONE)
-        return np.column_stack(np.unravel_index(rng.choice(places, min(len(places), _SAMPLE), False), subject.shape))
+    if outcome is not None and outcome.targets.grid is not None:
+        return rng.permutation(subject.filling.gaps)[:_SAMPLE]
     coords = np.column_stack([rng.choice(np.flatnonzero(counts), _SAMPLE) for counts in subject.counts])
     return coords[np.isnan(subject.filling.known(coords))]
 

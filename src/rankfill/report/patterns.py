@@ -28,7 +28,7 @@ def of_factors(subject: Subject, matrices: list[Array]) -> list[Patterns]:
 
 
 def directions(subject: Subject) -> list[Patterns]:
-    """The leading singular vectors of a sample of each axis's fibres, as the leading model sees them."""
+    """The leading singular vectors of a sample of each axis's fibres, once filled."""
     found, cells, rng = [], subject.sample.coords, np.random.default_rng(0)
     for axis in range(len(subject.shape)):
         if len(slices := _slices(subject, axis)) < 2:
@@ -44,9 +44,7 @@ def directions(subject: Subject) -> list[Patterns]:
 
 
 def _scaled(subject: Subject, coords: Array) -> Array:
-    if (outcome := subject.filling.outcome) is None:
-        return subject.scale.forward(subject.filling.mean(coords), coords)
-    return outcome.forecast.members[int(outcome.shares.argmax())].belief.mean(coords).astype(float)
+    return np.nan_to_num(subject.scale.forward(subject.filling.mean(coords, anywhere=True), coords))
 
 
 def _slices(subject: Subject, axis: int) -> Array:

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-import numpy as np
-
 from rankfill.completion.filling import Filling
-from rankfill.completion.scales import Scale
 from rankfill.compute.arrays import Array, Shape
 from rankfill.containers import Labels
+from rankfill.data.transforms import Transform
 from rankfill.observations.cells import CellList
 from rankfill.observations.support import slice_counts
 
@@ -29,7 +27,7 @@ class Subject:
 
     @property
     def gaps(self) -> int:
-        return prod(self.shape) - self.filling.observed.count
+        return self.filling.gap_count
 
     @property
     def is_sparse(self) -> bool:
@@ -45,12 +43,9 @@ class Subject:
         return self.filling.observed.sample(_SAMPLE).mapped(lambda values, _: values, float)
 
     @cached_property
-    def scale(self) -> Scale:
+    def scale(self) -> Transform:
         """Gives each variable a mean of 0 and a variance of 1."""
-        unit = np.zeros([size if n == self.variables else 1 for n, size in enumerate(self.shape)])
-        slices = np.zeros(self.sample.count, int) if self.variables is None else self.sample.coords[:, self.variables]
-        np.maximum.at(unit.reshape(-1), slices, np.abs(self.sample.values))  # so that no square overflows
-        return Scale.of_units(self.variables, np.where(unit > 0, unit, 1)).centred(self.sample)
+        return Transform.fitted(self.sample, self.variables)
 
     @property
     def units(self) -> Array:

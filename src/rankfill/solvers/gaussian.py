@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +11,14 @@ from rankfill.compute.arrays import Array, margins, mode_product
 from rankfill.models.covariances import Full, Independent
 from rankfill.models.kronecker import Kronecker
 
-_DRAW = 0.1, 20  # the last step's share of the whole move, and the most steps
+_DRAW = 0.1, 8  # the last step's share of the whole move, and the most steps
 _MEAN = 0.01, 100
 _FIBRE_SHARE = 0.02
-_HASTE = 3
+_SLICE_DRAWS = 4
+_OVERRELAXATION = 3
 
 
-class Hints(NamedTuple):
+class PseudoObservations(NamedTuple):
     """What is known of each gap's value x beside the model: the factor ``exp(pull x - precision x x / 2)``."""
 
     precisions: Array
@@ -32,7 +32,15 @@ class Conditioned:
     model: Kronecker
     gaps: Array
     fibres: tuple[int, Array] | None = None  # an axis, and which fibres along it are missing whole
-    hints: Hints | None = None
+    hints: PseudoObservations | None = None
+
+    @classmethod
+    def of(cls, model: Kronecker, gaps: Array, hints: PseudoObservations | None) -> "Conditioned":
+        whole = {n: np.asarray(gaps.all(axis=n, keepdims=True)) for n, size in enumerate(gaps.shape) if size > 4}
+        cells = {n: np.count_nonzero(fibres) * gaps.shape[n] for n, fibres in whole.items()}
+        mode = max(cells, key=cells.__getitem__, default=0)
+        are_common = cells.get(mode, 0) > _FIBRE_SHARE * np.count_nonzero(gaps)
+        return cls(model, gaps, (mode, whole[mode]) if are_common and not hints else None, hints)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Conditioned, (self.model, self.gaps, self.fibres, self.hints)  # without what is cached
@@ -77,17 +85,35 @@ class Conditioned:
                 least = np.maximum(least, whole * self.model.variances_if_lost(modes))
         return least
 
-    def each_towards_mean(self, array: Array, mode: int) -> Array:
-        """The change that takes the gaps to their mean, found for each independent slice along `mode` alone."""
+    def error_of_mean(self, rng: np.random.Generator) -> Array:
+        """A draw of the error in the mean of independent slices, which the model itself takes as known."""
+        for mode, axis in enumerate(self.model.axes):
+            if isinstance(axis, Independent) and axis.spectra.shape[1] > 1:
+                counts = np.maximum(np.sum(~self.gaps, axis=mode, keepdims=True), 1)
+                return rng.standard_normal(counts.shape) / np.sqrt(counts * self.diagonal)
+        return np.zeros(())
+
+    def of_each_slice(self, array: Array, mode: int) -> tuple[Array, Array]:
+        """The means and variances of the gaps, for independent slices along `mode`. `array` has zeros at the gaps.
+
+        No slice's answer depends on another's: each has its own solve, and all share the noise of their draws.
+        """
         others = tuple(n for n in range(array.ndim) if n != mode)
-        return _conjugate_gradients(
-            self.model.solve,
-            self._precondition,
-            -self.model.solve(array.astype(float)),
-            lambda a, b: np.sum(a * b, axis=others, keepdims=True),
-            1e-8,
-            1000,
-        )
+
+        def solved(gradient: Array, tolerance: float) -> Array:
+            def dot(left: Array, right: Array) -> Array:
+                return np.sum(left * right, axis=others, keepdims=True)
+
+            return _conjugate_gradients(self.model.solve, self._precondition, gradient, dot, tolerance, 1000)
+
+        means = array + solved(-self.model.solve(array.astype(float)), 1e-7)
+        rng = np.random.default_rng(0)
+        squares = np.zeros(array.shape)
+        for _ in range(_SLICE_DRAWS):
+            noise = np.sqrt(self.model.precisions) * rng.standard_normal(self.model.precisions.shape)
+            deviation = solved(self.model.from_basis(noise) + np.zeros(array.shape), 1e-3)
+            squares += (deviation - self.model.solve(deviation) / self.diagonal) ** 2
+        return means, 1 / self.diagonal + squares / _SLICE_DRAWS
 
     @cached_property
     def _precondition(self) -> Callable[[Array], Array]:
@@ -102,45 +128,40 @@ class Conditioned:
 
 
 @dataclass(frozen=True, eq=False)
-class State:
+class Chain:
     given: Conditioned
     array: Array  # the observed cells, and a draw of the gaps
 
     @classmethod
-    def of(cls, model: Kronecker, values: Array, earlier: Array | None = None, hints: Hints | None = None) -> "State":
-        """`values` has NaN at the gaps, which start from `earlier` or else from the sums of slices' effects."""
+    def of(cls, model: Kronecker, values: Array, start: Array, hints: PseudoObservations | None = None) -> "Chain":
+        """`values` has NaN at the gaps, which begin at their values in `start`."""
         gaps = np.isnan(values)
-        whole = {n: np.asarray(gaps.all(axis=n, keepdims=True)) for n, size in enumerate(gaps.shape) if size > 4}
-        cells = {n: np.count_nonzero(fibres) * gaps.shape[n] for n, fibres in whole.items()}
-        mode = max(cells, key=cells.__getitem__, default=0)
-        fibres = (mode, whole[mode]) if cells.get(mode, 0) > _FIBRE_SHARE * np.count_nonzero(gaps) else None
-        array = np.where(gaps, main_effects(values) if earlier is None else earlier, values)
-        return cls(Conditioned(model, gaps, None if hints else fibres, hints), np.ascontiguousarray(array, np.float32))
+        return cls(Conditioned.of(model, gaps, hints), np.ascontiguousarray(np.where(gaps, start, values), np.float32))
 
     @cached_property
     def centred(self) -> Array:
         centre = self.given.model.mean(self.array)
         return self.array - centre if centre.ndim else self.array
 
-    def drawn(self, rng: np.random.Generator) -> "State":
+    def drawn(self, rng: np.random.Generator) -> "Chain":
         """The step is solved roughly, which does little harm as it starts from the last draw."""
-        return State(
+        return Chain(
             self.given, self.array + self.given.step(self.given.gradient(self.centred, self.array, rng), *_DRAW)
         )
 
-    def learned(self) -> "State":
+    def learned(self) -> "Chain":
         counts = margins(~self.given.gaps)
-        haste = min(self.array.size / float(counts[0].sum()), _HASTE)
-        model = self.given.model.learned(self.centred, haste, [np.flatnonzero(count == 0) for count in counts])
-        return State(replace(self.given, model=model), self.array)
+        overrelaxation = min(self.array.size / float(counts[0].sum()), _OVERRELAXATION)
+        model = self.given.model.learned(self.centred, overrelaxation, [np.flatnonzero(count == 0) for count in counts])
+        return Chain(replace(self.given, model=model), self.array)
 
-    def recentred(self) -> "State":
+    def recentred(self) -> "Chain":
         """Where no independent slice has a cell, their mean would only follow its own draws. It follows the model."""
         model = self.given.model
         for mode, axis in enumerate(model.axes):
             if isinstance(axis, Independent) and (holes := np.asarray(self.given.gaps.all(mode, keepdims=True))).any():
                 given, centre = Conditioned(model.of_new_slice(mode), holes), model.mean(self.array)
-                return State(self.given, self.array + given.step(given.gradient(centre, centre), *_MEAN))
+                return Chain(self.given, self.array + given.step(given.gradient(centre, centre), *_MEAN))
         return self
 
     def mean(self) -> Array:
@@ -149,18 +170,6 @@ class State:
     def expected(self) -> Array:
         """Each cell's mean, given the draw of all the others."""
         return self.array + self.given.gradient(self.centred, self.array) / self.given.diagonal
-
-
-def main_effects(values: Array) -> Array:
-    """A sum of one effect for each slice, fitted to the cells that are not NaN."""
-    seen = ~np.isnan(values)
-    residuals, total = np.where(seen, values, 0), np.zeros((), values.dtype)
-    for mode in 3 * list(range(values.ndim)):
-        sums, counts = (a.reshape(-1, a.shape[mode], prod(a.shape[mode + 1 :])).sum((0, 2)) for a in (residuals, seen))
-        effect = (sums / (counts + 1)).astype(values.dtype).reshape(-1, *[1] * (values.ndim - mode - 1))
-        residuals -= effect * seen
-        total = total + effect
-    return total
 
 
 def _conjugate_gradients(

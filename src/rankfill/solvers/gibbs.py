@@ -1,5 +1,7 @@
 """Bayesian CP by Gibbs sampling. The rows of each block share a Gaussian prior, which is drawn too."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from rankfill.compute.arrays import Array
@@ -20,30 +22,54 @@ def balanced(model: Model) -> Model:
     return model.with_parameters([b * (even / s) for b, s in zip(model.blocks, sizes, strict=True)]).astype(np.float32)
 
 
-def gibbs_sweep(data: Observed, model: Model, noise: float, rng: np.random.Generator) -> tuple[Model, float]:
-    """The next draw of the model and of the noise's variance."""
-    for mode in range(len(model.blocks)):
-        block, squares = _drawn_block(data, model, mode, noise, rng)
-        model, noise = model.with_block(mode, block), max(squares / rng.chisquare(data.count), _LEAST_NOISE)
+def gibbs_sweep(
+    data: Observed, model: Model, noise: float, features: Sequence[Array | None], rng: np.random.Generator
+) -> tuple[Model, float]:
+    """The next draw of the model and of the noise's variance. A mode's `features` predict its rows."""
+    for mode, own in enumerate(features):
+        block, squares = _drawn_block(data, model, mode, noise, own, rng)
+        model = model.with_block(mode, block)
+        noise = max(squares / rng.chisquare(data.count), _LEAST_NOISE)
     return model, noise
 
 
 def _drawn_block(
-    data: Observed, model: Model, mode: int, noise: float, rng: np.random.Generator
+    data: Observed, model: Model, mode: int, noise: float, features: Array | None, rng: np.random.Generator
 ) -> tuple[Array, float]:
     """A new block, and the sum of squared residuals that the old one left."""
-    block, equations = model.blocks[mode].copy(), data.normal_equations(model, mode)
+    block = model.blocks[mode].copy()
+    equations = data.normal_equations(model, mode)
     count, width = block.shape
-    mean, precision = _drawn_prior(block, rng)
-    ridge, kicks = (noise * precision).astype(np.float32), noise**0.5 * rng.standard_normal(block.shape, np.float32)
+    explained = np.zeros_like(block) if features is None else _drawn_regression(block, features, rng)
+    mean, precision = _drawn_prior(block - explained, rng)
+    means = mean + explained
+    ridge = (noise * precision).astype(np.float32)
+    jolts = noise**0.5 * rng.standard_normal(block.shape, np.float32)
 
     def update(slices: slice) -> float:
         gram, gradient, squares = equations(slices)
-        right = gradient - (block[slices] - mean) @ ridge
-        block[slices] += data.solve(gram, slice(0, width), ridge, right, kicks[slices])
+        right = gradient - (block[slices] - means[slices]) @ ridge
+        block[slices] += data.solve(gram, slice(0, width), ridge, right, jolts[slices])
         return float(squares.sum())
 
     return block, sum(parallel_map(update, batches(slice(0, count), width)))
+
+
+def _drawn_regression(rows: Array, features: Array, rng: np.random.Generator) -> Array:
+    """A draw of what orthonormal, centred features explain of the rows, as in Macau (Simm et al. 2017).
+
+    The slopes share the rows' covariance, and are shrunk by the share of their size that chance would give.
+    """
+    centred = rows - rows.mean(axis=0)
+    slopes = features.T @ centred
+    freedom = max(len(rows) - len(slopes) - 1, 1)
+    covariance = (centred.T @ centred - slopes.T @ slopes + _PRIOR_SCATTER * np.eye(rows.shape[1])) / freedom
+    root = np.linalg.cholesky(covariance)
+    scores = np.linalg.solve(root, slopes.T).T
+    strengths, directions = np.linalg.eigh(scores.T @ scores / len(scores))
+    kept = np.clip(1 - 1 / np.maximum(strengths, 1e-9), 0.1, 1)
+    drawn = (scores @ directions * kept + np.sqrt(kept) * rng.standard_normal(scores.shape)) @ directions.T
+    return features @ (drawn @ root.T).astype(np.float32)
 
 
 def _drawn_prior(rows: Array, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -1,0 +1,89 @@
+"""Accounts of the gaps in which the value itself plays no part. Each gives a log likelihood to compare with."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, log_expit, log_ndtr
+
+from rankfill.compute.arrays import Array
+from rankfill.missingness.estimate import LINE_RANGES, TAIL_RANGE, line_prior
+from rankfill.missingness.mechanism import Line
+from rankfill.missingness.sample import Sample
+
+_PRICE = 1.5  # in log likelihood, of each parameter that lets the values' shape vary
+
+
+def by_chance(sample: Sample) -> float:
+    seen, gaps = len(sample.values), sample.weight * len(sample.gaps.means)
+    return float(seen * np.log(seen / (seen + gaps)) + gaps * np.log(gaps / (seen + gaps)))
+
+
+def associations(sample: Sample, features: Array) -> Array:
+    """For each column, the signed root of twice its rough gain over chance; positive if gaps go with high values.
+
+    `features` has the seen cells' rows, and then the gaps'.
+    """
+    is_gap, weights = _outcomes(sample)
+    centred = features - np.average(features, axis=0, weights=weights)
+    share = np.average(is_gap, weights=weights)
+    return (weights * is_gap) @ centred / np.sqrt(share * (1 - share) * (weights @ centred**2) + 1e-12)
+
+
+def by_features(sample: Sample, features: Array) -> float:
+    """A cell is seen with the chance ``ceiling * expit(features @ slopes)``, so some gaps may still be by chance."""
+    is_gap, weights = _outcomes(sample)
+    design = np.column_stack(
+        [np.ones(len(features)), (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-9)]
+    )
+
+    def loss(parameters: Array) -> tuple[float, Array]:
+        ceiling, logits = parameters[0], design @ parameters[1:]
+        log_seen = log_expit(ceiling) + log_expit(logits)
+        log_gap = np.logaddexp(log_expit(-ceiling), log_expit(ceiling) + log_expit(-logits))
+        pulls = weights * np.where(is_gap, -np.exp(log_seen - log_gap), 1)
+        gradient = np.r_[pulls.sum() * expit(-ceiling), (pulls * expit(-logits)) @ design]
+        return -weights @ np.where(is_gap, log_gap, log_seen), -gradient
+
+    start = np.r_[2, np.zeros(design.shape[1])]
+    return -float(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(-200, 200)] * len(start), tol=1e-6).fun)
+
+
+def of_plain_values(sample: Sample) -> float:
+    """A lower bound on `of_values` that needs no search: Gaussian errors about the least-squares line."""
+    _, means, deviations = sample.seen
+    slope, offset = np.polyfit(means, sample.values, 1, w=1 / deviations) if np.ptp(means) > 1e-6 else (1, 0)
+    stretch = np.sqrt(np.mean(((sample.values - offset - slope * means) / deviations) ** 2)) + 1e-9
+    line = Line(*np.array([offset, slope, stretch, TAIL_RANGE[0]]))
+    return float(line.log_density(sample.values, means, deviations).sum() + line_prior(offset, slope, np.log(stretch)))
+
+
+def of_values(sample: Sample, has_tails: bool) -> float:
+    """The seen values alone, with errors that may be skewed (Azzalini 1985) of their own accord.
+
+    At a price, their mean may also curve, and their width and skew may change with the prediction. A selection that
+    only mimics those is then no evidence.
+    """
+    values, (_, means, deviations) = sample.values, sample.seen
+    level = ((means - means.mean()) / (means.std() + 1e-9)).clip(-3, 3)
+
+    def loss(parameters: Array) -> float:
+        offset, slope, log_stretch, tail, skew, curve, widening, skewing = parameters
+        line = Line(offset + curve * level**2, slope, np.exp(log_stretch + widening * level), tail)
+        errors = (values - line.offset - slope * means) / (line.stretch * deviations)
+        total = np.sum(
+            line.log_density(values, means, deviations) + log_ndtr((skew + skewing * level) * errors.clip(-6, 6))
+        )
+        return float(-(total + line_prior(*parameters[:3])) / len(values) - np.log(2))
+
+    tails = TAIL_RANGE if has_tails else (TAIL_RANGE[0],) * 2
+    residuals = (values - means) / deviations
+    side = np.sign(np.mean((residuals - np.median(residuals)).clip(-4, 4) ** 3)) or 1
+    start = [-0.5 * side * np.median(deviations), 1, 0.2, tails[0], side, 0, 0, 0]
+    bounds = [*LINE_RANGES, tails, (-12, 12)]
+    plain = minimize(loss, start, method="L-BFGS-B", bounds=bounds + [(0, 0)] * 3, tol=3e-7)
+    varying = minimize(loss, plain.x, method="L-BFGS-B", bounds=bounds + [(-3, 3)] * 3, tol=3e-7)
+    return float(max(-plain.fun * len(values), -varying.fun * len(values) - 3 * _PRICE))
+
+
+def _outcomes(sample: Sample) -> tuple[Array, Array]:
+    is_gap = np.arange(len(sample.values) + len(sample.gaps.means)) >= len(sample.values)
+    return is_gap, np.where(is_gap, sample.weight, 1.0)
