@@ -28,7 +28,7 @@ def read(path):
 
 def test_named_columns_are_filled_from_the_others(fill, capsys):
     WIDE.assign(broken=[1, 2, 3, "lost", 5, 6, 7, 9]).to_csv("in.csv")
-    filled = read(fill("in.csv", "--value=A*", "--save=model"))
+    filled = read(fill("in.csv", "--value=A*", "--bounds=0,80", "--save=model"))
     assert_true(filled[["a1", "a2"]], TRUTH[:, :2])
     pd.testing.assert_frame_equal(filled[["b", "c", "d"]], WIDE[["b", "c", "d"]])
     assert "Did not use 'broken'" in capsys.readouterr().out

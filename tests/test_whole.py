@@ -148,6 +148,15 @@ def test_netcdf_changes_only_at_the_gaps_and_not_on_land(fill, netcdf, dtype, ma
         np.testing.assert_allclose(file["v"][:].filled(np.nan)[filled], truth[filled], atol=0.01)
 
 
+def test_a_marker_in_a_packed_variable_is_named_by_its_value(fill, netcdf):
+    truth, gaps = sample(0, (12, 8, 6))
+    write_netcdf(netcdf, np.where(gaps, -9999, truth * 1000).astype("i2"), scale_factor=0.5)
+    assert "pass --missing=-4999.5;" in fill("in.nc", model="cp")
+    with netcdf.Dataset(fill("in.nc", "--missing=-4999.5", model="cp")) as file:
+        np.testing.assert_allclose(file["v"][:], truth * 500, atol=2)
+    assert Packing.of("i2", {"scale_factor": 0.1}, [99]).gaps(np.int16([99, 990])).tolist() == [False, True]
+
+
 @given(
     st.sampled_from(["i1", "u1", "i2", "i4", "f4"]),
     st.sampled_from([1, 0.25, -2]),

@@ -130,7 +130,7 @@ def complete(
         file = reading.open(source, at=at, bounds=bounds)
         endings = INTERVAL if interval else ()
         outputs.plan(file, output, endings)
-        options.update(file.limits, bounds=bounds.argument(file.variables))
+        options.update(file.limits, bounds=bounds.argument(file.variables, file.helpers))
         result = rankfill.complete(file.opened, **options)
         outputs.write_answer(file, output, answer_of(result, interval))
         if save:

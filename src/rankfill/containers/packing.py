@@ -26,7 +26,7 @@ class Packing:
 
     @classmethod
     def of(cls, dtype: Any, attrs: Mapping[Any, Any], declared: Sequence[float] = ()) -> Self:
-        """Markers that a user has `declared` may be stored numbers or values."""
+        """Markers that a user has `declared` are values, or stored numbers if no value can be so."""
         own = np.dtype(dtype).newbyteorder("=")
         stored = own
         if own.kind in "iu" and "_Unsigned" in attrs:
@@ -54,9 +54,12 @@ class Packing:
         if len(ends) != 2:
             widest = (-np.inf, np.inf) if stored.kind == "f" else (whole.min, whole.max)
             ends = [[*limits("valid_min"), widest[0]][0], [*limits("valid_max"), widest[1]][0]]
-        markers = [*numbers("_FillValue"), *numbers("missing_value"), *declared]
-        if (scale, offset) != (1, 0):
-            markers += [round((marker - offset) / scale) for marker in declared if np.isfinite(marker)]
+        markers = [*numbers("_FillValue"), *numbers("missing_value")]
+        for marker in declared:
+            packed = (marker - offset) / scale
+            if stored.kind != "f" and (scale, offset) != (1, 0):
+                packed = np.rint(packed)
+            markers.append(packed if float(whole.min) <= packed <= float(whole.max) else marker)
         is_single = stored.itemsize <= 2 and np.asarray(attrs.get("scale_factor", 1.0)).dtype == np.float32
         unpacked = stored if stored.kind == "f" else np.dtype(np.float32 if is_single else float)
         return cls(stored, unpacked, scale, offset, tuple(markers), *ends)

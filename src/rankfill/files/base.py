@@ -82,7 +82,8 @@ class Source(ABC):
         self.notes: list[str] = []  # how it was read, where that was not plain
         self.limits: dict[str, GappyArray] = {}  # `below` and `above`, for gaps such as <0.5
         self.names: list[str] = []  # of all its columns, variables or arrays
-        self.variables: list[str] = []  # those that were opened
+        self.variables: list[str] = []  # those that are filled
+        self.helpers: list[str] = []  # those that are opened only to help
 
     @abstractmethod
     def plan(self, endings: Sequence[str]) -> None:

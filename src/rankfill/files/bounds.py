@@ -23,11 +23,11 @@ class Bounds:
         own = settings_for(name, self.settings)
         return _parsed(own[-1]) if own else (None, None)
 
-    def argument(self, variables: Sequence[str]) -> tuple[Any, Any]:
-        """As `rankfill.complete` takes them."""
+    def argument(self, variables: Sequence[str], helpers: Sequence[str]) -> tuple[Any, Any]:
+        """As `rankfill.complete` takes them. They are not meant for the `helpers`, which are not written."""
         pairs = {name: self.of(name) for name in variables or [""]}
         distinct = set(pairs.values())
-        if len(distinct) == 1:
+        if len(distinct) == 1 and not helpers:
             return distinct.pop()
         lower = {name: low for name, (low, _) in pairs.items() if low is not None}
         upper = {name: high for name, (_, high) in pairs.items() if high is not None}

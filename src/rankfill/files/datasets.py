@@ -58,7 +58,7 @@ class DatasetFile(Source):
         with parsing(self._store.path, "a whole dataset"):
             stored = self._raw[name].to_numpy()
         array = labelled(self._raw, name, packing.unpack(stored))
-        refuse_undeclared(packing.as_stored(array.to_numpy()), request, partial(_place, array))
+        refuse_undeclared(array.to_numpy(), request, partial(_place, array), packing)
         return array
 
     def _note_other_gaps(self) -> None:

@@ -48,12 +48,16 @@ def format_of(path: Path) -> Format:
     return FORMATS[".zarr"] if is_zarr_store(path) else FORMATS.get(path.suffix.lower(), TEXT)
 
 
+def require_options(path: Path, request: Request) -> None:
+    for option in sorted({*_TYPED, "sheet"} - {*format_of(path).options}):
+        if getattr(request, option) != getattr(Request, option):
+            raise ValueError(f"--{option.replace('_', '-')} does not apply to {path.name}. Leave it out.")
+
+
 def open_file(path: Path, request: Request) -> Source:
     path.stat()
     kind = format_of(path)
-    for option in sorted({*_TYPED, "sheet"} - {*kind.options}):
-        if getattr(request, option) != getattr(Request, option):
-            raise ValueError(f"--{option.replace('_', '-')} does not apply to {path.name}. Leave it out.")
+    require_options(path, request)
     # New data has the markers of the data that was fitted.
     missing = [*request.missing, *request.recipe.get("missing", ())]
     exact_values = request.exact_values or request.recipe.get("exact_values", False)

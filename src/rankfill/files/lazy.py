@@ -20,6 +20,7 @@ from rankfill.containers.homes import box_of
 from rankfill.containers.packing import Packing
 from rankfill.files.base import Request
 from rankfill.files.datasets import chosen_names, labelled, packing_of
+from rankfill.files.formats import require_options
 from rankfill.files.markers import declared_numbers, refuse_undeclared
 from rankfill.files.names import require_names
 from rankfill.files.output import is_zarr_store, replacing_path, writing
@@ -73,10 +74,13 @@ def complete_streaming(
     with ExitStack() as stack:
         path = stack.enter_context(replacing_path(target.absolute(), source))
         stack.enter_context(_own_threads() if scheduler is None else _connected(scheduler))
+        require_options(source, request)
         given = _opened(source, request, stack)
         require_names("--missing", request.missing, [given.name])
         require_names("--bounds", request.bounds.settings, [given.name])
-        given.data.refuse_markers = partial(_refuse_markers, source.name, given.packing, request)
+        given.data.refuse_markers = partial(
+            refuse_undeclared, request=request, place=lambda _: source.name, packing=given.packing
+        )
         is_patched = kind == _kind(source) and given.packing is not None
         if given.store and not is_patched and kind != "npy" and given.store.groups():
             raise ValueError(
@@ -197,10 +201,6 @@ def _multiples(shape: Shape, stored: Shape) -> Shape:
 def _read_box(path: Path, packing: Packing, block_info: Any = None) -> Array:
     """Each task maps the file anew, since the pages of a mapping that stays open count as the process's memory."""
     return np.ascontiguousarray(packing.unpack(np.asarray(_plain_array(path)[box_of(block_info)])))
-
-
-def _refuse_markers(name: str, packing: Packing | None, request: Request, values: Array) -> None:
-    refuse_undeclared(values if packing is None else packing.as_stored(values), request, lambda _: name)
 
 
 @contextmanager

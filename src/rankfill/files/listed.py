@@ -39,7 +39,7 @@ class _Text:
             return (values + self.mirror * answer.at(coords[:, ::-1])[0]) / 2
         return values
 
-    def copy(self, file: TextIO, numbers: Mapping[int, float]) -> Iterator[str]:
+    def _patched(self, file: TextIO, numbers: Mapping[int, float]) -> Iterator[str]:
         """The lines under the header, with the numbers at some positions replaced."""
         count = 0
         for line in islice(file, len(self.header), None):
@@ -60,7 +60,7 @@ class _Text:
         with _as_bytes(self.path, "r") as source, _as_bytes(path, "w") as target:
             target.writelines(header)
             line = "\n"
-            for line in self.copy(source, numbers):
+            for line in self._patched(source, numbers):
                 target.write(line)
             newline = "\r\n" if source.newlines == "\r\n" else "\n"
             if len(added) and not line.endswith("\n"):
@@ -165,6 +165,8 @@ def unlisted(wanted: Array, listed: Array, shape: Shape) -> Array:
 def open_tns(path: Path, request: Request) -> Source:
     with parsing(path, "a .tns file"), path.open(encoding="utf-8-sig") as file:
         head = [line.split() for line in islice(file, 4)]
+        if not head:
+            raise ValueError("it is empty.")
         kind = head[0][0] if head[0] and head[0][0].isalpha() else None
         if kind not in (None, "sptensor", "tensor", "matrix"):
             raise ValueError(f"it holds a {kind}, and only sptensor, tensor and matrix have cells to fill.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from rankfill.compute.arrays import Array
 from rankfill.containers import Opened, broadcasting
+from rankfill.containers.packing import Packing
 from rankfill.files.base import Request
 from rankfill.observations.cells import GappyArray
 
@@ -61,12 +62,17 @@ def without_markers(values: Array, request: Request, name: str, place: Callable[
     return values
 
 
-def refuse_undeclared(values: Array, request: Request, place: Callable[[int], str]) -> None:
-    marker = None if request.exact_values else find_marker(values)
+def refuse_undeclared(
+    values: Array, request: Request, place: Callable[[int], str], packing: Packing | None = None
+) -> None:
+    """With a `packing`, the marker is sought among the numbers as they are stored."""
+    stored = values if packing is None else packing.as_stored(values)
+    marker = None if request.exact_values else find_marker(stored)
     if marker is not None:
-        spelled = str(values.dtype.type(marker)).removesuffix(".0")
+        position = int(np.argmax(stored == marker))
+        spelled = str(values.flat[position]).removesuffix(".0")
         raise ValueError(
-            f"{place(int(np.argmax(values == marker)))}: {spelled} lies far from all other values, and looks like a "
+            f"{place(position)}: {spelled} lies far from all other values, and looks like a "
             f"marker for gaps. If it is, pass --missing={spelled}; if it is data, pass --exact-values."
         )
 

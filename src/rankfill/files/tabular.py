@@ -45,15 +45,16 @@ class TableFile(Source):
         self._layout = wrap.layout
         self._keys = wrap.keys
         self._opened_columns = wrap.values
-        self._written = [k for k in wrap.values if k in roles.named or not roles.named]
+        self._written = sorted({*roles.named} & {*wrap.values}) or wrap.values
         self._values = frame.iloc[:, self._written].to_numpy(float, na_value=np.nan)
         self._gaps = np.isnan(self._values)
         self._origins: dict[int, int] = {}  # for each column of numbers that is written, the values' own
-        self.variables = [self.names[k] for k in wrap.values]
+        self.variables = [self.names[k] for k in self._written]
+        self.helpers = [self.names[k] for k in sorted({*wrap.values} - {*self._written})]
         recipe = {**opened.recipe, "written": [self.names[k] for k in roles.named]}
         self.opened = replace(opened, wrap=wrap.without_passed(), recipe=recipe)
         self.notes += doubts({self.names[k]: frame.iloc[:, k].to_numpy(float) for k in wrap.values}, request)
-        self.notes += self._helpers() if roles.named else self._roles()
+        self.notes += self._help_note() if roles.named else self._roles()
         self._spare_locked_cells()
 
     def plan(self, endings: Sequence[str]) -> None:
@@ -229,10 +230,9 @@ class TableFile(Source):
         elif len(keys) == 1 and is_whole:
             yield "If each row is one cell of a list, such as a rating, name the columns that label it with --index"
 
-    def _helpers(self) -> Iterator[str]:
-        helpers = [self.names[k] for k in self._opened_columns if k not in self._written]
-        if helpers:
-            yield f"Used but not filled: {listing(helpers)}. Their gaps count below; --ignore leaves columns out"
+    def _help_note(self) -> Iterator[str]:
+        if self.helpers:
+            yield f"Used but not filled: {listing(self.helpers)}. Their gaps count below; see --ignore"
 
     def _roles(self) -> Iterator[str]:
         layout = self._layout
