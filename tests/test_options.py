@@ -11,10 +11,13 @@ import pytest
 import xarray as xr
 import zarr
 from filing import GAPPY, GAPS, TRUTH, assert_true
+from hypothesis import given
+from hypothesis import strategies as st
 
 import rankfill
 from rankfill.cli import main
 from rankfill.containers import lazy
+from rankfill.files.digits import Digits
 
 pytestmark = pytest.mark.filterwarnings("ignore:numpy.ndarray size changed:RuntimeWarning")
 
@@ -167,10 +170,10 @@ def test_a_store_that_holds_the_input_is_not_replaced(capsys):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="has no such permissions")
-@pytest.mark.parametrize(("given", "made"), [(0o600, 0o600), (0o640, 0o640), (0o444, 0o644)])
-def test_outputs_are_as_private_as_the_input(fill, given, made):
+@pytest.mark.parametrize(("mode", "made"), [(0o600, 0o600), (0o640, 0o640), (0o444, 0o644)])
+def test_outputs_are_as_private_as_the_input(fill, mode, made):
     WIDE.to_csv("in.csv")
-    Path("in.csv").chmod(given)
+    Path("in.csv").chmod(mode)
     before = os.umask(0o022)
     try:
         fill("in.csv", "--save=model")
@@ -207,3 +210,11 @@ def test_the_repeated_hour_of_autumn_is_named(fill):
     hours = pd.date_range("2024-10-27", periods=8, freq="h", tz="Europe/Berlin", name="time").tz_localize(None)
     WIDE.set_axis(hours).to_csv("in.csv")
     assert "clocks went back" in fill("in.csv", "--index=time")
+
+
+@given(st.lists(st.integers(1, 10**9), min_size=1, max_size=5), st.integers(0, 30))
+def test_the_digits_of_a_column(numbers, decimals):
+    values = np.array([float(f"{10 * number + 1}e-{decimals}") for number in numbers])
+    digits = Digits.of(values)
+    assert digits == Digits(decimals, len(str(max(numbers))) + 1)
+    np.testing.assert_array_equal(digits.rounded(values * (1 + 1e-15)), values)

@@ -135,7 +135,8 @@ def value_columns(table: Table, keys: list[int], weights: Any = None) -> list[in
     taken = {*keys, *(table.find("weights", weights) if isinstance(weights, str) else ())}
     numeric = [place for place in range(len(table.names)) if place not in taken and table.holds_numbers(place)]
     named = [place for place in numeric if isinstance(table.frame.columns[place], str)]
-    labels = {place for place in named if is_identifier(table.names[place], table.column(place), place == 0)}
+    columns = [column for _, column in table.frame.items()]
+    labels = {place for place in named if is_identifier(table.names[place], columns[place], place == 0)}
     return [place for place in numeric if place not in labels] or numeric
 
 

@@ -129,11 +129,9 @@ def names_a_label(name: str) -> bool:
 
 def is_identifier(name: str, column: "pd.Series[Any]", is_first: bool) -> bool:
     """Whether a column of numbers only names the rows, as ``id``, ``year`` or a leading count does."""
-    if column.hasnans:
-        return False
-    if column.dtype.kind in "iu" and are_compact_times(pd.Index(column)):
+    if column.dtype.kind in "iu" and not column.hasnans and are_compact_times(pd.Index(column)):
         return True
-    if not (names_a_label(name) or is_first):
+    if not (names_a_label(name) or is_first) or column.hasnans:
         return False
     if column.dtype.kind == "O":  # a stray word is reported later, with its row
         column = pd.to_numeric(column.astype(object), errors="coerce")

@@ -152,8 +152,9 @@ class _Pool:
     def numbers(self, values: Array, column: int, spelling: Spelling) -> Spans:
         codes, distinct = pd.factorize(values)
         before, after = spelling.units.get(column, ("", ""))
-        bare = (repr(value).removesuffix(".0").replace(".", spelling.decimal) for value in distinct.tolist())
-        starts, stops = self.texts([*(before + text + after for text in bare), ""])  # NaN has the code -1
+        bare = "".join(map("{!r}\0".format, distinct.tolist())).replace(".0\0", "\0").replace(".", spelling.decimal)
+        texts = [before + text + after for text in bare.split("\0")[:-1]]
+        starts, stops = self.texts([*texts, ""])  # NaN has the code -1
         return starts[codes], stops[codes]
 
     def text(self, spans: Spans) -> str:

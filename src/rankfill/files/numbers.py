@@ -3,8 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from rankfill.compute.arrays import Array
 from rankfill.containers.dates import are_compact_times
 from rankfill.containers.layout import names_a_label
 from rankfill.files.base import Request
+from rankfill.files.digits import Digits
 from rankfill.files.markers import refuse_undeclared
 from rankfill.files.words import Words
 
@@ -23,11 +23,11 @@ _SPACES = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATIO
 _SIGNS = {"<": -1, "\N{LESS-THAN OR EQUAL TO}": -1, ">": 1, "\N{GREATER-THAN OR EQUAL TO}": 1}
 _DRESSED = re.compile(rf"(?:([{''.join(_SIGNS)}])=?\s*)?(-?)([$€£¥]\s*)?(.*?)(\s*[%$€£¥])?", re.S)
 _ACCOUNTED = re.compile(r"^\((.+)\)$|^(.*\d)-$")  # negatives, as (5) and 5-
-_FLAGS = re.compile(r"(?<=[\d:]) [bcdefinprsuz]{1,3}$")  # Eurostat's, such as p for provisional
+_FLAG = " [bcdefinprsuz]{1,3}"  # Eurostat's, such as p for provisional
+_FLAGS = re.compile(rf"(?<=\d){_FLAG}$")
+_FLAGGED_GAP = re.compile(rf":{_FLAG} *")
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _VOTES = 1000
-_FURTHER_DIGITS = 2  # of fills, beyond those of their column
-_JUDGED_VALUES = 200
 
 
 class ColumnError(ValueError):
@@ -44,24 +44,9 @@ class Column:
     unit: tuple[str, str]  # the sign before or after each number, such as $ or %
     flagged: int  # the cells such as 339 p
 
-    def rounded(self, fills: Array) -> Array:
-        """To a few more decimals than the column has, or to a few more significant digits if those are fewer."""
-        if not len(fills):
-            return fills
-        decimals, significant = self._precision
-        sizes = np.floor(np.log10(np.where(np.abs(fills) > 0, np.abs(fills), 1)))
-        places = np.minimum(decimals, significant - 1 - sizes).astype(int) + _FURTHER_DIGITS
-        return np.array(list(map(round, fills.tolist(), places.tolist()))) + 0.0  # which turns -0 into 0
-
     @cached_property
-    def _precision(self) -> tuple[int, int]:
-        typed = []
-        for numbers in (self.values, self.below, self.above):
-            known = numbers[~np.isnan(numbers)]
-            typed += known[:: len(known) // _JUDGED_VALUES + 1].tolist()
-        parts = [Decimal(repr(number).removesuffix(".0")).as_tuple() for number in typed]
-        decimals = max((-int(part.exponent) for part in parts), default=17)
-        return decimals, max((len(part.digits) for part in parts), default=17)
+    def digits(self) -> Digits:
+        return Digits.of(self.values, self.below, self.above)
 
 
 class _Style:
@@ -93,6 +78,7 @@ def starts_as_number(text: str) -> bool:
     return bool(re.match(r"\W*\d", text))
 
 
+@lru_cache(1024)  # the columns of a table mostly have the same forms
 def is_number(text: str) -> bool:
     word = _undressed(text).bare
     return any(style.pattern.fullmatch(word) for style in _STYLES.values())
@@ -105,8 +91,8 @@ def gap_words(request: Request, name: str) -> frozenset[str]:
 def holds_numbers(name: str, words: Words, gaps: frozenset[str]) -> bool:
     """By the vote of its distinct words, so that a stray one is reported later. Codes such as 007 are labels."""
     voters = np.flatnonzero(~_are_gaps(words, gaps))[:_VOTES]
-    numbers = [text.strip() for text in words.texts[voters[words.texts_where(is_number)[voters]]]]
-    if any(text[0] == "0" and text.isdigit() and len(text) > 1 for text in numbers):
+    numbers = list(map(str.strip, words.texts[voters[words.texts_where(is_number)[voters]]]))
+    if any(text.startswith("0") and text != "0" for text in filter(str.isdigit, numbers)):
         return False
     if not re.search(r"\w", name + "".join(numbers)):
         return False
@@ -212,9 +198,10 @@ def decimal_mark(columns: Mapping[int, Numbers], separator: str, request: Reques
 
 
 def _are_gaps(words: Words, gaps: frozenset[str]) -> Array:
-    return words.texts_among(gaps) | words.texts_where(lambda form: _FLAGS.sub("", form.strip()) == ":")
+    return words.texts_among(gaps) | words.texts_where(_FLAGGED_GAP.fullmatch)
 
 
+@lru_cache(1024)
 def _undressed(text: str) -> _Dress:
     word = _FLAGS.sub("", text.strip()).lower()
     if word.isascii() and word[:1].isdigit() and word[-1].isdigit():

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ from rankfill.files.patch import Patch
 from rankfill.files.words import Words
 
 TOP_LINES = 200  # in which the header is sought
+
+_CONTENT = re.compile(r"[^\W_]")
 
 
 class Spelling(NamedTuple):
@@ -42,7 +44,7 @@ class Sheet(ABC):
 
 
 def has_content(text: str) -> bool:
-    return bool(re.search(r"[^\W_]", text))
+    return bool(_CONTENT.search(text))
 
 
 def numbered(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -68,7 +70,7 @@ def find_header(top: Mapping[int, Sequence[str]], request: Request, path: Path) 
 
 
 def _by_shape(rows: Sequence[Sequence[str]], request: Request) -> tuple[int, bool]:
-    filled = {n: [k for k, cell in enumerate(row) if has_content(cell)] for n, row in enumerate(rows)}
+    filled = {n: list(compress(range(len(row)), map(_CONTENT.search, row))) for n, row in enumerate(rows)}
     filled = {n: places for n, places in filled.items() if places}
     # Titles and comments are shorter than the table, or have fewer cells.
     ends, counts = sorted(places[-1] for places in filled.values()), sorted(map(len, filled.values()))

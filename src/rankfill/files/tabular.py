@@ -53,7 +53,7 @@ class TableFile(Source):
         self.helpers = [self.names[k] for k in sorted({*wrap.values} - {*self._written})]
         recipe = {**opened.recipe, "written": [self.names[k] for k in roles.named]}
         self.opened = replace(opened, wrap=wrap.without_passed(), recipe=recipe)
-        self.notes += doubts({self.names[k]: frame.iloc[:, k].to_numpy(float) for k in wrap.values}, request)
+        self.notes += doubts(dict(zip(self.variables, self._values.T, strict=True)), request)
         self.notes += self._help_note() if roles.named else self._roles()
         self._spare_locked_cells()
 

@@ -106,7 +106,7 @@ class TypedTable(TableFile):
         return numbers.read(self._decimal)[self._words[column].codes]
 
     def _tidy(self, fills: Array, column: int) -> Array:
-        return super()._tidy(self._numbers[column].rounded(fills), column)
+        return super()._tidy(self._numbers[column].digits.rounded(fills), column)
 
     def _save(self, patch: Patch, path: Path) -> None:
         cells = {column: (self._records[rows], values) for column, (rows, values) in patch.cells.items()}

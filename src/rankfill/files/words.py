@@ -1,7 +1,8 @@
 """A column of typed cells, held so that millions of them are judged in a few steps."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -57,9 +58,9 @@ class Words:
         """The same for each row."""
         return self.texts_where(test)[self.codes]
 
-    def texts_among(self, words: Collection[str]) -> Array:
+    def texts_among(self, words: frozenset[str]) -> Array:
         """Whether each text, stripped and in lower case, is one of these."""
-        forms = {word.translate(_NINES) for word in words}
+        forms = _forms(words)
         found = self.texts_where(lambda form: form.strip().lower() in forms)
         found[found] = [text.strip().lower() in words for text in self.texts[found]]
         return found
@@ -69,6 +70,11 @@ class Words:
         spelled = np.array([text.strip() for text in self.texts] if names is None else names, object)
         codes, distinct = pd.factorize(np.where(spelled == "", np.array(None), spelled))
         return pd.Categorical.from_codes(codes[self.codes], pd.Index(distinct))
+
+
+@lru_cache(16)
+def _forms(words: frozenset[str]) -> set[str]:
+    return {word.translate(_NINES) for word in words}
 
 
 def _compacted(codes: Array, count: int) -> tuple[Array, Array]:
