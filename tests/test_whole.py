@@ -324,6 +324,14 @@ def test_a_workbook_keeps_formulas_and_merged_cells_that_are_gaps(fill, capsys):
     assert b'<calcPr fullCalcOnLoad="1"/>' in members("out.xlsx")["xl/workbook.xml"][0]
 
 
+def test_further_columns_do_not_overwrite_a_formula_that_shows_nothing(fill):
+    book = workbook(GAPPY)
+    book.active["H3"] = '=""'
+    book.save("in.xlsx")
+    rewrite("in.xlsx", "xl/worksheets/sheet1.xml", lambda xml: xml.replace(b'"H3"', b'"H3" t="str"'))
+    assert "needs the cell H3" in fill("in.xlsx", "--interval=0.9")
+
+
 def test_a_typed_comma_does_not_change_the_numbers_of_a_workbook(fill):
     truth = TRUTH / 8 * 1.2
     book = workbook(np.where(GAPS, np.nan, truth))

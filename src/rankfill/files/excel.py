@@ -53,7 +53,7 @@ class ExcelSheet(Sheet):
             self.notes = [f"Read the sheet {title!r}; --sheet names another"]
         rows = sheets[title]
         top = {line: list(map(_text, row)) for line, row in enumerate(rows[:TOP_LINES], 1)}
-        locked = [*self._formulas(), *self._xml.hidden_by_merging()]
+        self._taken = [*self._formulas(), *self._xml.hidden_by_merging()]
         line, has_header = find_header(top, request, path)
         self.header = top[line] if has_header else numbered([top[line]])
         self.header_line = line if has_header else 0
@@ -64,7 +64,7 @@ class ExcelSheet(Sheet):
         self.lengths = np.full(len(self._rows), len(self.header))
         self.overflows = np.zeros(len(self._rows), bool)
         by_column = defaultdict(list)
-        for line, column in locked:
+        for line, column in self._taken:
             by_column[column - 1].append(line - first)
         self.locked = by_column
 
@@ -81,13 +81,19 @@ class ExcelSheet(Sheet):
                 if value == value:
                     edits[line][column + 1] = value, ""
         # Further rows go under any notes, since moving those would break the references of formulas.
-        end = int(self.lines[-1])
+        end = max([int(self.lines[-1]), *(line for line, _ in self._taken)])
         for batch in patch.rows:
             for column, values in self._new_cells(batch, last).items():
                 for line, value in enumerate(values, end + 1):
                     if not pd.isna(value):
                         edits[line][column + 1] = self._stored(value), styles.get(column + 1, "")
             end += batch.size
+        for line, column in self._taken:
+            if column in edits.get(line, ()):
+                raise ValueError(
+                    f"The output needs the cell {get_column_letter(column)}{line}, which holds a formula or is "
+                    "merged. Clear it."
+                )
         parts = {self._part: self._xml.patched(edits).encode(), **self._recalculating()} if edits else {}
         patch_zip(self._path, path, parts)
 
