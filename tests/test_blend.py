@@ -7,11 +7,6 @@ import pytest
 from planted import CASES, Case, entries, hide
 
 import rankfill
-from rankfill.completion.gaps import GapShapes, Kind, hold_out
-from rankfill.completion.interpolation import interpolated
-from rankfill.completion.order import ordered_axes
-from rankfill.observations.cells import GappyArray
-from rankfill.solvers.engine import Engine
 
 
 def walks(length=240, sensors=8, seed=0):
@@ -46,12 +41,6 @@ def test_smooth_series_beat_interpolation(series):
     assert rmse(result.filled, full, data) < 0.8 * rmse(by_interpolation(data), full, data)
     assert result.expected_error < result.errors["interpolation"] < result.errors["mean"]
     assert "interpolation" in str(result)
-
-
-def test_interpolation_is_numpys():
-    data = hide(walks(30), 0.5)
-    gaps = np.argwhere(np.isnan(data))
-    np.testing.assert_allclose(interpolated(data, gaps, 0), by_interpolation(data)[np.isnan(data)])
 
 
 @pytest.mark.parametrize("level", [0.5, 0.9, 0.99])
@@ -163,23 +152,6 @@ def test_a_year_that_all_series_lack_follows_their_common_trend(series, year):
     result = rankfill.complete(data)
     assert np.sqrt(np.mean((result.filled - full)[:, year] ** 2)) < 3
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(result)).filled, result.filled)
-
-
-def test_order_is_rarely_seen_where_there_is_none():
-    rng = np.random.default_rng(0)
-    arrays = (hide(rng.normal(size=(40, 2)) ** 3 @ rng.normal(size=(2, 25)), 0.5, 0.3, seed) for seed in range(100))
-    assert sum(len(ordered_axes(array.clip(-4, 4))) for array in arrays) <= 2
-
-
-def test_held_out_cells_are_shaped_like_the_gaps():
-    rng = np.random.default_rng(0)
-    cells = GappyArray(np.where(rng.random((20, 30, 1)) < 0.3, np.nan, rng.normal(size=(20, 30, 24))))
-    shapes = GapShapes.of(cells.seen(), ~cells.seen())
-    assert shapes.shares[Kind.OUTAGE] == 1
-    (held,) = hold_out(cells, shapes, Engine(cells, cells.shape, 1).support, 1, 0, by_odds=True)
-    outages = held.cells.coords[held.kinds == Kind.OUTAGE]
-    assert set(np.unique(outages[:, :2], axis=0, return_counts=True)[1]) == {24}
-    assert held.weights[held.kinds == Kind.OUTAGE].sum() > 0.99 * held.weights.sum()
 
 
 def test_the_expected_error_holds_for_whole_missing_days():

@@ -136,7 +136,7 @@ def test_cells_that_nothing_supports_stay_empty(layout):
     result = rankfill.complete(data)
     assert result.filled[0, 0] == pytest.approx(MATRIX[0, 0], abs=1e-6)
     assert result.unfilled == np.isnan(result.filled).sum() == np.isnan(data).sum() - 1
-    assert "3 on axis 0" in str(result)
+    assert "row 3" in str(result)
     assert "2 blocks" in str(result)
 
 
@@ -159,7 +159,7 @@ def test_a_huge_shape_is_predicted_but_not_filled():
     result = rankfill.complete(rankfill.Entries(data.coords * 7000, data.values, (100_000,) * 3))
     assert relative(result.predict(np.argwhere(np.ones(truth.shape)) * 7000), truth.ravel()) < 1e-8
     np.testing.assert_array_equal(result.predict(data.coords * 7000), data.values)
-    assert np.isnan(result.predict([[1, 1, 1]])).all()
+    assert np.isfinite(result.predict([[1, 1, 1]])).all()  # empty slices are answered when asked for
     with pytest.raises(MemoryError, match=r"8,000,000\.0 GB"):
         _ = result.filled
 
@@ -175,4 +175,5 @@ def test_any_small_input_keeps_its_observed_cells(shape, share, listed, seed):
     np.testing.assert_array_equal(data, before)
     np.testing.assert_array_equal(result.filled[seen], data[seen])
     assert np.count_nonzero(~np.isfinite(result.filled)) == result.unfilled
-    np.testing.assert_allclose(result.predict(np.argwhere(np.ones(shape))), result.filled.ravel(), atol=1e-6)
+    filled = np.isfinite(result.filled)
+    np.testing.assert_allclose(result.predict(np.argwhere(filled)), result.filled[filled], atol=1e-6)

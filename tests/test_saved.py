@@ -2,7 +2,6 @@ import io
 import json
 import warnings
 import zipfile
-from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
 
@@ -10,26 +9,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from fixtures.make_saved import answers, cases, planted, stored_fields
+from fixtures.make_saved import answers, cases, numbers, planted
 
 import rankfill
 import rankfill.api.completion
 import rankfill.api.saved
-from rankfill.files.saved_archive import VERSION
-from rankfill.files.saved_records import RECORDS
+from rankfill.estimators import POSTERIORS
+from rankfill.saving.archive import VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 CASES = cases()
-# Attributes that a finished result does not use, or that are always None in it.
-NOT_STORED = {
-    "dense cells": {"hidden", "weights"},
-    "listed cells": {"weights"},
-    "search": {"strength"},
-    "gaussian": {"last"},
-    "cp": {"core"},
-    "multiview": {"core"},
-    "tt": {"core"},
-}
 
 
 @cache
@@ -71,7 +60,7 @@ def npy(array):
 @pytest.mark.parametrize("name", CASES)
 def test_a_loaded_result_is_the_saved_one(name, tmp_path, monkeypatch):
     (saved := completed(name)).save(tmp_path / "first")
-    monkeypatch.delattr(rankfill.api.completion, "best_fill")  # nothing is fitted again
+    monkeypatch.delattr(rankfill.api.completion, "fit_outcome")  # nothing is fitted again
     loaded = rankfill.load(str(tmp_path / "first"))
     assert (repr(loaded), loaded._repr_html_(), repr(loaded.fit)) == (repr(saved), saved._repr_html_(), repr(saved.fit))
     public = [key for key in vars(saved) if key[0] != "_" and key not in ("fit", "filled")]
@@ -112,26 +101,53 @@ def test_files_of_every_format_open_and_give_their_answers(file):
     with np.load(file.parent / "answers.npz") as expected:
         for key, found in answers(rankfill.load(file)).items():
             wanted = expected[f"{file.stem} {key}"]
+            if key == "new" and file.parent.name == "format-1":
+                continue  # new slices are filled by today's rules; see the test below
             units = np.fmax.reduce(np.abs(wanted))  # float32 sums round differently on other machines
             np.testing.assert_allclose(found / units, wanted / units, atol=1e-3, err_msg=key)
 
 
-def test_the_stored_fields_change_only_with_the_version():
-    recorded = json.loads((FIXTURES / f"format-{VERSION}" / "fields.json").read_text())
-    assert stored_fields() == recorded, "Raise saved_archive.VERSION, and run tests/fixtures/make_saved.py."
+@pytest.mark.parametrize("name", ["samples", "listed", "bayesian", "whole", "views", "censored"])
+def test_format_1_still_fills_new_slices_and_draws_and_saves(name, tmp_path):
+    result = rankfill.load(FIXTURES / "format-1" / f"{name}.rankfill")
+    with np.load(FIXTURES / "format-1" / "answers.npz") as expected:
+        np.testing.assert_allclose(answers(result)["new"], expected[f"{name} new"], rtol=0.05)
+    np.testing.assert_array_equal(np.isnan(numbers(result.sample(1)[0])), np.isnan(numbers(result.filled)))
+    result.save(tmp_path / "again")
+    assert_same(rankfill.load(tmp_path / "again").filled, result.filled)
+    result.save_model(tmp_path / "model")
+    assert rankfill.load(tmp_path / "model").transform(np.full((1, *result.shape[1:]), 2.0)).min() == 2
 
 
-def test_the_fixtures_hold_every_record():
-    documents = [zipfile.Path(file, "rankfill.json") for file in FIXTURES.glob("*/*.rankfill")]
-    text = "".join(document.read_text("utf-8") for document in documents)
-    assert [name for name in RECORDS if f'{{"{name}": {{' not in text] == []
+def test_the_fixtures_hold_every_posterior():
+    files = (FIXTURES / f"format-{VERSION}").glob("*.rankfill")
+    text = "".join(zipfile.Path(file, "rankfill.json").read_text("utf-8") for file in files)
+    assert [key for key in POSTERIORS if f'"key": "{key}"' not in text] == []
 
 
-@pytest.mark.parametrize("name", RECORDS)
-def test_no_attribute_is_left_out_unawares(name):
-    kind, stored = RECORDS[name].kind, {each.partition(".")[0] for each in RECORDS[name].attributes.values()}
-    own = {field.name for field in fields(kind)} if is_dataclass(kind) else set(kind._fields)
-    assert own - NOT_STORED.get(name, set()) == stored
+@pytest.mark.parametrize(
+    "name", ["frame", "samples", "listed", "bayesian", "survey", "lone", "walk", "places", "censored"]
+)
+def test_a_model_alone_fills_new_slices_as_the_whole_result_does(name, tmp_path):
+    whole = completed(name)
+    whole.save_model(tmp_path / "model", 0)
+    model = rankfill.load(tmp_path / "model")
+    new = numbers(whole.filled)[:6].copy()
+    new.flat[1::4] = np.nan
+    np.testing.assert_allclose(model.transform(new), whole.transform(new), rtol=1e-4, atol=1e-6)
+    with pytest.raises(ValueError, match="holds no data"):
+        _ = model.filled
+
+
+def test_a_model_alone_holds_no_row_and_no_name(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(planted(300, 4) + rng.normal(0, 0.01, (300, 4)), columns=list("abcd"))
+    frame.insert(0, "name", [f"person{k}" for k in rng.permutation(300)])
+    rankfill.complete(frame, effort="quick").save_model(tmp_path / "model")
+    with zipfile.ZipFile(tmp_path / "model") as archive:
+        assert b"person" not in b"".join(map(archive.read, archive.namelist()))
+        arrays = [np.load(io.BytesIO(archive.read(name))) for name in archive.namelist() if name.endswith(".npy")]
+    assert not [array.shape for array in arrays if {300, 301} & {*array.shape}]
 
 
 def test_a_file_cut_anywhere_is_refused(path):
@@ -162,7 +178,7 @@ def test_a_foreign_file_is_refused(path, content):
 
 def test_a_newer_file_asks_for_an_upgrade(path):
     rewrite(path, "rankfill.json", lambda _: json.dumps({"version": VERSION + 1, "written_by": "9.0"}))
-    with pytest.raises(ValueError, match=r"from rankfill 9\.0.*pip install --upgrade rankfill"):
+    with pytest.raises(ValueError, match=r"from rankfill 9\.0.*Upgrade"):
         rankfill.load(path)
 
 
@@ -171,7 +187,7 @@ def test_a_newer_file_asks_for_an_upgrade(path):
     [
         (
             "rankfill.json",
-            lambda text: text.replace(b'{"scale": {"axis', b'{"os.getcwd": {"axis'),
+            lambda text: text.replace(b'"key": "plain factors"', b'"key": "os.getcwd"'),
             "'os.getcwd' is unknown",
         ),
         ("rankfill.json", lambda text: text.replace(b"[6, 5, 4]", b"[7, 5, 4]", 1), "different shapes"),

@@ -54,7 +54,7 @@ def test_a_row_is_filled_the_same_in_any_batch(imputer, monkeypatch):
 
 def test_the_work_is_done_by_fit_and_survives_pickling(monkeypatch):
     stored = pickle.dumps(LowRankImputer(effort="quick").fit(samples(60, 0)[0]))
-    monkeypatch.delattr(rankfill.api.completion, "best_fill")
+    monkeypatch.delattr(rankfill.api.completion, "fit_outcome")
     assert np.isfinite(pickle.loads(stored).transform(samples(5, 1)[1])).all()
 
 
@@ -111,4 +111,4 @@ def test_a_pipeline_under_parallel_cross_validation():
 def test_a_missing_extra_is_named():
     code = "import sys, rankfill; sys.modules['sklearn'] = None; rankfill.sklearn"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
-    assert "pip install 'rankfill[sklearn]'" in run.stderr
+    assert "pip install '.[sklearn]'" in run.stderr

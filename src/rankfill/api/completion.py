@@ -286,7 +286,9 @@ class Completion:
     def _open_new(self, new: Any, mode: int) -> Opened:
         container = self._container
         if self._filling.is_model_only and mode != self._default_axis:
-            raise ValueError(f"This model holds no data, and takes new slices along axis {self._default_axis} alone.")
+            raise ValueError(
+                f"This model holds no data, and takes new slices along axis {self._default_axis} alone. For another axis, save the whole result, as --save-data does."
+            )
         if container.texts and mode == len(self.shape) - 1:
             raise ValueError(
                 "A table with text columns takes new rows, but no new columns. Fill them with the old ones."

@@ -1,6 +1,5 @@
 """`rankfill apply`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +17,8 @@ def apply(
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     in_place: bool = False,
     axis: str | None = None,
+    interval: float | None = None,
+    median: bool = False,
     reading: options.Reading | None = None,
 ) -> None:
     """Fill new rows, days or samples with a saved model, without refitting.
@@ -34,32 +35,32 @@ def apply(
         Overwrite the input instead.
     axis
         The axis along which the data is new, by name or number. By default the first of dates, or else the first.
+    interval
+        Also write the ends of intervals that hold this share of the true values, such as 0.9.
+    median
+        Fill with the median in place of the mean.
     """
-    import numpy as np
-
     from rankfill.api.arguments import axis_number
+    from rankfill.cli.complete import answer_of
     from rankfill.cli.target import Outputs, chosen_output, tell
-    from rankfill.files.base import Answer, Fitted
+    from rankfill.files.base import INTERVAL, Fitted
     from rankfill.files.output import is_same
 
     output = chosen_output(source, output, in_place)
     if is_same(output, model):
         raise ValueError(f"The output {output} is the model. Name another file.")
+    if interval is not None and not 0 < interval < 1:
+        raise ValueError(f"--interval must lie between 0 and 1, such as 0.9; got {interval:g}.")
     with Outputs(source, model) as outputs:
         outputs.add(output, in_place=in_place)
-        result = rankfill.load(model)
-        given = min(result._wishes.dated, default=0) if axis is None else options.axis(axis)
-        mode = axis_number("--axis", given, len(result.shape), result._labels)
-        fitted = Fitted(result.shape, result._labels, result._recipe, mode)
-        file = (reading or options.Reading()).open(source, fitted=fitted)
-        outputs.plan(file, output, ())
-        filled = result.transform(replace(file.opened, wrap=np.asarray), mode)
-        for side, limits in file.limits.items():
-            filled = (np.fmin if side == "below" else np.fmax)(filled, limits.values)
-        answer = Answer((), lambda: [file.opened.wrap(filled)], lambda coords: [filled[*coords.T]])
-        outputs.write_answer(file, output, answer)
-    gaps, name = filled.size - file.opened.cells.count, list(result._labels)[mode] if result._labels else mode
-    tell(
-        [*file.notes, f"Filled {gaps - np.isnan(filled).sum():,} of {gaps:,} gaps, in new slices of axis {name}"],
-        output,
-    )
+        saved = rankfill.load(model)
+        container = saved._container
+        given = saved._default_axis if axis is None else options.axis(axis)
+        mode = axis_number("--axis", given, len(saved.shape), container.labels)
+        file = (reading or options.Reading()).open(
+            source, fitted=Fitted(saved.shape, container.labels, container.recipe, mode)
+        )
+        outputs.plan(file, output, INTERVAL if interval else ())
+        result = saved.extend(file.opened, mode, **file.limits)
+        outputs.write_answer(file, output, answer_of(result, interval, median=median))
+    tell([*file.notes, result], output)

@@ -7,7 +7,20 @@ from typing import Any
 from rankfill.api.options import OWN_MODELS
 from rankfill.files.lazy import needs_streaming
 
-_IN_MEMORY = {"ordered", "fill_unseen", "interval", "at", "save", "report", "in_place"}
+_IN_MEMORY = {
+    "ordered",
+    "fill_unseen",
+    "interval",
+    "at",
+    "save",
+    "report",
+    "in_place",
+    "median",
+    "draws",
+    "kinds",
+    "covariates",
+    "max_gap",
+}
 
 
 def is_streamed(source: Path, scheduler: str | None, options: Mapping[str, Any]) -> bool:

@@ -1,6 +1,6 @@
 """The step that asks why cells are missing, and corrects the fills where the answer is their own value."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,11 +8,12 @@ import numpy as np
 from rankfill.compute.arrays import Array
 from rankfill.compute.progress import stage
 from rankfill.data.gaps import Gaps
+from rankfill.data.problem import Problem
 from rankfill.data.targets import Targets
 from rankfill.estimators import ESTIMATORS
 from rankfill.estimators.base import Estimator
 from rankfill.missingness.correction import Correction, JointFit
-from rankfill.missingness.evidence import Evidence, weigh_evidence
+from rankfill.missingness.evidence import Evidence, Finding, on_appeal, weigh_evidence
 from rankfill.missingness.sample import MOST_CELLS, Sample
 from rankfill.selection.cross_validation import CrossValidation, Trial
 
@@ -53,26 +54,41 @@ def explain(
     if len(some) < (1 if options.limits else _FEW_GAPS):
         return cause, None
 
-    axis, sides = None, None
+    evidence = Evidence(None, ())
     if not options.limits:
-        transform = problem.even
-        evidence = weigh_evidence(
-            problem, gaps, Sample.of(validation, leader.posteriors, transform, some, count), transform
-        )
-        cause = replace(cause, evidence=evidence)
-        is_lost = [bool(own) and (own.cause == "value" or options.missingness == "value") for own in evidence.findings]
-        axis = evidence.axis
-        sides = np.array(
-            [own.side if own and chosen else 0 for own, chosen in zip(evidence.findings, is_lost, strict=True)]
-        )
-        if not sides.any():
-            return cause, None
+        sample = Sample.of(validation, _straight_leader(trials, problem).posteriors, problem.even, some, count)
+        evidence = weigh_evidence(problem, gaps, sample, problem.even)
+    insists = options.missingness == "value"
+    sides = _sides(evidence, lambda own: own.cause == "value" or insists or (own.is_open and validation.budget.is_thorough))
+    candidates = _candidates(validation, trials, kinds) if options.limits or sides.any() else []
+    if not candidates:
+        return replace(cause, evidence=evidence), None
+
     with stage("Fitting values and gaps together"):
-        candidates = _candidates(validation, trials, kinds)
-        if not candidates:
-            return cause, None
-        estimator, correction = JointFit(validation, axis, sides, some, count, told.grid).fitted(candidates)
-    return _described(cause, correction, some, sides is None), (estimator, correction)
+        joint = JointFit(validation, evidence.axis, None if options.limits else sides, some, count, told.grid)
+        rounds = joint.rounds(candidates)
+        if not insists and any(own and own.is_open for own in evidence.findings):
+            evidence = on_appeal(problem, gaps, evidence, *joint.samples(rounds))
+            settled = _sides(evidence, lambda own: own.cause == "value")
+            if not settled.any():
+                return replace(cause, evidence=evidence), None
+            if not np.array_equal(settled, sides):
+                joint = replace(joint, sides=settled)
+                rounds = joint.rounds(candidates)
+        correction = joint.correction(rounds)
+    cause = _described(replace(cause, evidence=evidence), correction, some, bool(options.limits))
+    return cause, (rounds.estimator, correction)
+
+
+def _sides(evidence: Evidence, is_lost: Callable[[Finding], bool]) -> Array:
+    return np.array([own.side if own and is_lost(own) else 0 for own in evidence.findings])
+
+
+def _straight_leader(trials: Sequence[Trial], problem: Problem) -> Trial:
+    """The best that is linear on the even scale. One that bends would hide the very bend that selection leaves."""
+    straight = [trial for trial in trials if trial.estimator.takes_hints or trial.estimator.rank is not None]
+    evened = [trial for trial in straight if np.all(trial.posteriors[0].transform.power == problem.even.power)]
+    return min(evened or straight or trials, key=lambda trial: trial.loss)
 
 
 def _telling_gaps(validation: CrossValidation, targets: Targets) -> Targets:

@@ -10,6 +10,7 @@ from rankfill.completion.blend import Blend, panel_of
 from rankfill.completion.outcome import Member
 from rankfill.compute.arrays import Array
 from rankfill.data.gaps import Gaps
+from rankfill.data.kinds import Category
 from rankfill.data.options import Options
 from rankfill.data.statistics import slice_ranges
 from rankfill.estimators.base import Estimator, Guess
@@ -86,7 +87,12 @@ def combine(validation: CrossValidation, trials: Sequence[Trial], gaps: Gaps | N
         bases,
     )
     blended = blend.blended(panel, held.cells.coords)
-    return Combined(replace(blend, calibration=Calibration.learned(blended, held, variables)), members, blended, named)
+    # A category's distribution is its probabilities, so its channels say nothing of widths.
+    has_width = ~np.array([isinstance(kind, Category) for kind in problem.variables.kinds])[panel.variables]
+    if has_width.any():
+        numbers = blend.blended(panel.cells(has_width), held.cells.coords[has_width])
+        blend = replace(blend, calibration=Calibration.learned(numbers, held.select(has_width), variables))
+    return Combined(blend, members, blended, named)
 
 
 def untried(validation: CrossValidation, kinds: Sequence[type[Estimator]]) -> tuple[str, Blend]:

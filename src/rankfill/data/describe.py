@@ -126,7 +126,9 @@ def _is_ordered(scores: CellList, axis: int, dimension: Dimension, variables: Va
         return axis in options.ordered
     if not is_possible or dimension.size < 2:
         return False
-    return axis in options.dated or order_evidence(scores, axis, dimension) > CLEAR
+    if axis in options.dated or axis in options.covariates:  # covariates say better which slices are alike
+        return axis in options.dated
+    return order_evidence(scores, axis, dimension) > CLEAR
 
 
 def _in_series(dimension: Dimension, groupings: Sequence[Array], scores: CellList) -> Dimension:

@@ -16,6 +16,7 @@ _LAG_PRICE = 0.5  # for trying so many
 _CYCLES = 86_400, 7 * 86_400, 365.25 * 86_400  # seconds
 _SEASON_FIBRES = 24
 _LEAST_CYCLES = 4
+_LEAST_RECURRENCE = 0.1  # for a period that no calendar vouches for
 
 
 def order_evidence(cells: CellList, axis: int, dimension: Dimension) -> float:
@@ -105,13 +106,12 @@ def season(cells: CellList, axis: int, dimension: Dimension, is_dated: bool) -> 
     for column in series.T:
         known = np.flatnonzero(~np.isnan(column))
         column[:] = np.interp(np.arange(length), known, column[known])
-    named = [cycle / dimension.step for cycle in _CYCLES if is_dated]
-    periods = [round(period) for period in (*named, _peak_period(series))]
-    best, strongest = None, 0.1
-    for period in periods:
+    named = [round(cycle / dimension.step) for cycle in _CYCLES if is_dated]
+    best, strongest = None, 0.0
+    for period in (*named, round(_peak_period(series))):
         if 4 <= period <= length / _LEAST_CYCLES:
             strength = _recurrence(series, period) - CLEAR / length**0.5
-            if strength > strongest:
+            if strength > strongest + (0 if period in named else _LEAST_RECURRENCE):
                 best, strongest = period, 1.2 * strength  # the calendar and the shorter season come first
     return best
 

@@ -15,7 +15,8 @@ from rankfill.tuning.contest import Score
 
 _ALLOWANCE = 5e7, 200  # nanoseconds in all and for each cell, spent whatever the scores show
 _ALONE = 12  # times as much where the user asked for a plain model, or the cells are too sparse for most others
-_OUTCLASSED = 3  # the ratio of squared errors by which a smaller fit ends a climb
+_OVERTIME = 15  # allowances, past which only a fall that is steep and steepening goes on
+_CLOSE = 1.15  # the ratio of squared errors by which a smaller fit ends a climb
 _STEEP = 1.0
 _FEW_PARAMETERS = 0.02  # for each cell; a better estimate of so few could gain about 1%
 
@@ -32,6 +33,7 @@ class EarlyStopping:
         self._cells = problem.cells
         self._left = (_ALLOWANCE[0] + _ALLOWANCE[1] * problem.cells.count) * budget.effort * folds**0.5
         self._left *= _ALONE if problem.options.model or not problem.is_grid else 1
+        self._overdraft = -_OVERTIME * self._left
         self._climbs = defaultdict[str, list[_Rung]](list)
 
     @property
@@ -53,7 +55,7 @@ class EarlyStopping:
         climb = self._climbs[score.candidate.name]
         rung = _Rung(score.candidate.parameters, score.loss + 1e-300)
         if rung in climb:  # the question is whether to refine it
-            return self.is_promising
+            return self.is_promising and (self._left > self._overdraft or self.is_settled)
         climb.append(rung)
         sweeps = sum(trial.sweeps + 4 for trial in score.trials if isinstance(trial, Fitted))
         self._left -= sweeps * sweep_time(self._cells, score.candidate.family)
@@ -63,8 +65,10 @@ class EarlyStopping:
         slopes = _slopes(climb[-3:])
         if self._left > 0 or len(slopes) < 2:
             return True
-        if rung.parameters > best.parameters and rung.loss > _OUTCLASSED * best.loss:
+        if rung.parameters > best.parameters and rung.loss > _CLOSE * best.loss:
             return False
+        if self._left < self._overdraft:
+            return bool(slopes[1] > max(slopes[0], _STEEP))
         return bool(slopes[1] > max(1.1 * slopes[0], 0) or _has_steepened(climb[-4:]))
 
 

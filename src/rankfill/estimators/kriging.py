@@ -27,7 +27,7 @@ _CYCLES = -3, -2, -1, 1, 2, 3  # in which a season's neighbours are sought
 _NEAREST = 20  # neighbours among several axes
 _LEFT_OUT = 300
 _BLOCK = 2048
-_SPARSE = 0.12
+_SPARSE = 0.08
 _CLOSE = 0.6  # it is tried unless another estimator has cut the simple methods' squared error to this share
 _APART = 1e9  # steps between fibres
 

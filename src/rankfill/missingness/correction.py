@@ -23,7 +23,7 @@ from rankfill.selection.cross_validation import CrossValidation, Trial
 from rankfill.solvers.gaussian import PseudoObservations
 
 _ROUNDS = 3
-_ROUND = 0.25  # of an estimator's full run
+_ROUND = 0.35  # of an estimator's full run
 _TELLING = 0.05  # the share of its variance that a gap must remove for hints to be worth rounds
 _FURTHEST_HINT = 2  # standard deviations beyond the gap's mean
 _STRONGEST_HINT = 10  # times the precision without it
@@ -65,6 +65,13 @@ class Correction:
         return type(self)(posterior, self.selection.for_new(axis), self.applies.any(axis=axis, keepdims=True))
 
 
+class Rounds(NamedTuple):
+    estimator: Estimator
+    unhinted: Sequence[Posterior]  # one for each fold
+    posteriors: Sequence[Posterior]
+    selection: Selection
+
+
 @dataclass(frozen=True, eq=False)
 class JointFit:
     """With no `sides`, the user's limits are the mechanism."""
@@ -76,33 +83,45 @@ class JointFit:
     gap_count: float
     told: Array | None  # all of those, on a grid
 
-    def fitted(self, trials: Sequence[Trial]) -> tuple[Estimator, Correction]:
+    def rounds(self, trials: Sequence[Trial]) -> Rounds:
         """The squared error on observed cells says little of a tail that is lost, so the likelihood picks the trial."""
-        problem = self.validation.problem
-        rounds = [self._round(trial.estimator, self._on_one_scale(trial)) for trial in trials]
-        estimator, posteriors, selection = max(rounds, key=lambda found: found[2].likelihood)
+        starts = []
+        for trial in trials:
+            posteriors = self._on_one_scale(trial)
+            starts.append(self._round(Rounds(trial.estimator, posteriors, posteriors, self._estimated(posteriors)), 0))
+        best = max(starts, key=lambda rounds: rounds.selection.likelihood)
         for step in range(1, _ROUNDS if self.validation.budget.is_thorough else 0):
-            if self._is_telling(posteriors[0], selection):
-                estimator, posteriors, selection = self._round(estimator, posteriors, selection, step)
-        hints = self._hints(posteriors[0], selection)
-        posterior = self._continued(estimator, replace(problem, hints=hints), posteriors[0], 2 * _ROUND, _ROUNDS)
-        return estimator, Correction(posterior, selection, self._applies(), hints)
+            if self._is_telling(best.posteriors[0], best.selection):
+                best = self._round(best, step)
+        return best
+
+    def samples(self, rounds: Rounds) -> tuple[Sample, Sample]:
+        """With the predictions from before the rounds, and with those from after."""
+        before, after = (self._sample(posteriors) for posteriors in (rounds.unhinted, rounds.posteriors))
+        return before, after
+
+    def correction(self, rounds: Rounds) -> Correction:
+        """Fitted to all cells."""
+        hints = self._hints(rounds.posteriors[0], rounds.selection)
+        problem = replace(self.validation.problem, hints=hints)
+        posterior = self._continued(rounds.estimator, problem, rounds.posteriors[0], 2 * _ROUND, _ROUNDS)
+        return Correction(posterior, rounds.selection, self._applies(), hints)
+
+    def _sample(self, posteriors: Sequence[Posterior]) -> Sample:
+        return Sample.of(self.validation, posteriors, posteriors[0].transform, self.gaps, self.gap_count)
 
     def _on_one_scale(self, trial: Trial) -> list[Posterior]:
         transform = self.validation.problem.transform(trial.posteriors[0].transform.power)
         return [replace(posterior, transform=transform) for posterior in trial.posteriors]  # type: ignore[type-var]
 
-    def _round(
-        self, estimator: Estimator, posteriors: Sequence[Posterior], selection: Selection | None = None, step: int = 0
-    ) -> tuple[Estimator, list[Posterior], Selection]:
-        earlier = selection or self._estimated(posteriors)
-
+    def _round(self, rounds: Rounds, step: int) -> Rounds:
         def go_on(fold: int) -> Posterior:
-            problem = replace(self.validation.folds[fold].problem, hints=self._hints(posteriors[fold], earlier))
-            return self._continued(estimator, problem, posteriors[fold], _ROUND, step)
+            start = rounds.posteriors[fold]
+            problem = replace(self.validation.folds[fold].problem, hints=self._hints(start, rounds.selection))
+            return self._continued(rounds.estimator, problem, start, _ROUND, step)
 
-        later = parallel_map(go_on, range(len(posteriors)))
-        return estimator, later, self._estimated(later)
+        posteriors = parallel_map(go_on, range(len(rounds.posteriors)))
+        return rounds._replace(posteriors=posteriors, selection=self._estimated(posteriors))
 
     def _continued(
         self, estimator: Estimator, problem: Problem, start: Posterior, length: float, step: int
@@ -113,7 +132,7 @@ class JointFit:
     def _estimated(self, posteriors: Sequence[Posterior]) -> Selection:
         """Its likelihood is in the data's units, so that transforms can be compared."""
         problem, transform = self.validation.problem, posteriors[0].transform
-        sample = Sample.of(self.validation, posteriors, transform, self.gaps, self.gap_count)
+        sample = self._sample(posteriors)
         if self.sides is None:
             selection = from_limits(*self._known_limits(posteriors[0]), sample)
         else:

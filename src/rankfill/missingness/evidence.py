@@ -22,6 +22,10 @@ _MOST_VARIABLES = 100  # that are each looked at alone
 _FEW = 10
 _LINKED = 3.5  # standard errors from which gaps go with something
 _LEAD = 4.0  # in log likelihood, over the best rival
+_MOST = 0.7
+_FREEDOM = 2.0  # the gain that the free rival's two further parameters make by chance
+_MATTERS = 0.3  # a shift, in the predictions' standard deviations
+_LASTING = 0.08
 _ALIKE = 0.8  # the share of the variables that must lean one way for them to have one cause
 
 
@@ -31,7 +35,7 @@ class Finding(NamedTuple):
     driver: int = 0  # for another cell: its slice; for a previous reading: its axis
     is_driver_high: bool = False
     shift: float = 0.0  # of the fills, in standard deviations, if the value were taken as the cause
-    lead: float = -np.inf  # of the value over the best rival
+    is_open: bool = False  # whether the gaps follow the signal so closely that a joint fit may show more
 
 
 class Evidence(NamedTuple):
@@ -54,7 +58,7 @@ def weigh_evidence(problem: Problem, gaps: Gaps | None, sample: Sample, transfor
     pooled = None
     if (is_shared or not len(leanings)) and problem.scaled_axis is None:
         pooled = Evidence(None, [judge.finding(sample, None, 0)])
-        if pooled.findings[0] is None or pooled.findings[0].cause == "value":
+        if pooled.findings[0] is None or pooled.findings[0].cause == "value" or pooled.findings[0].is_open:
             return pooled
     with_value = pooled is None or problem.variables.axis is not None
     findings = [judge.finding(part, axis, index, with_value) for index, part in enumerate(parts)]
@@ -62,6 +66,8 @@ def weigh_evidence(problem: Problem, gaps: Gaps | None, sample: Sample, transfor
         own and own.cause not in ("chance", "outages", "signal") for own in findings
     ):
         return pooled or Evidence(None, [judge.finding(sample, None, 0, with_value=False)])
+    if sum(bool(own and own.is_open) for own in findings) == 1:  # one variable's hints tell the others' fit nothing new
+        findings = [own and own._replace(is_open=False) for own in findings]
     return Evidence(axis, findings)
 
 
@@ -83,12 +89,70 @@ def _leaning(sample: Sample) -> float:
     return -float(rivals.associations(sample, np.r_[sample.seen.means, sample.gaps.means][:, None])[0])
 
 
+def _lead(sample: Sample, found: estimate.Estimate, rival_gaps: float) -> float:
+    """Of a selection over its rivals, in log likelihood; `rival_gaps` is their best for the places of the gaps.
+
+    Selection bends and skews the values that are left in just one way. So it must beat a rival with a straight mean and
+    any skew, and also earn most of what a rival gains by being free to bend: else it only mimics some other shape.
+    A sharp edge in the values is evidence even if the predictions at the gaps are too poor to place them all.
+    """
+    own_gaps = _of_gaps(sample, found)
+    chance = rivals.by_chance(sample)
+    has_edge = found.is_hard and own_gaps - chance > _MOST * (rival_gaps - chance)
+    bound = found.likelihood - rival_gaps - rivals.of_plain_values(sample)
+    if bound < _LEAD and not has_edge:
+        return bound
+    straight, free = rivals.of_values(sample, found.is_hard)
+    lead = found.likelihood - rival_gaps - straight
+    if found.likelihood - own_gaps - straight < _MOST * (free - straight - _FREEDOM):
+        lead = min(lead, 0)
+    return max(lead, found.likelihood - own_gaps - free) if has_edge else lead
+
+
+def _of_gaps(sample: Sample, found: estimate.Estimate) -> float:
+    """The part of a selection's log likelihood that is for which cells are seen, and not for their values."""
+    seen, gaps = (Lost.of(found.line, found.mechanism, *part[1:]).log_chance() for part in (sample.seen, sample.gaps))
+    return float(np.log1p(-np.exp(seen).clip(max=1 - 1e-9)).sum() + sample.weight * gaps.sum())
+
+
+def on_appeal(problem: Problem, gaps: Gaps | None, evidence: Evidence, before: Sample, after: Sample) -> Evidence:
+    """The evidence, with its open findings settled by samples from `before` and `after` a joint fit.
+
+    A model that was fitted to selected values has absorbed some of the selection, which only a joint fit undoes. The
+    rivals may take either set of predictions.
+    """
+    is_onset = _Judge(problem, gaps, problem.even).is_onset
+    lead = 0.0
+    for index, own in enumerate(evidence.findings):
+        if own and own.is_open:
+            parts = [sample.where(is_onset) for sample in (before, after)]
+            parts = parts if evidence.axis is None else [part.in_slice(evidence.axis, index) for part in parts]
+            old, new = (part.with_measured_widths() for part in parts)
+            values = max(rivals.of_values(old, False)[1], rivals.of_values(new, False)[0])
+            places = max(rivals.by_features(part, np.r_[part.seen.means, part.gaps.means][:, None]) for part in (old, new))
+            lead += estimate.soft(new, np.array(own.side)).likelihood - values - places
+    if lead <= 2 * _LEAD:
+        return evidence
+    return evidence._replace(findings=[own._replace(cause="value") if own and own.is_open else own for own in evidence.findings])
+
+
+def _run_axes(problem: Problem, gaps: Gaps | None) -> list[int]:
+    """Those along which a gap makes the next one: time, and any on which a run hardly ever ends."""
+    axes = []
+    for axis in gaps.runs if gaps else ():
+        seen = np.moveaxis(problem.seen, axis, 0)
+        ends = np.count_nonzero(~seen[:-1] & seen[1:]) / max(np.count_nonzero(~seen[:-1]), 1)
+        if ends < _LASTING or (axis in problem.ordered and axis != _compared_axis(problem)):
+            axes.append(axis)
+    return axes
+
+
 class _Judge:
     def __init__(self, problem: Problem, gaps: Gaps | None, transform: Transform) -> None:
         self._problem = problem
         self._gaps = gaps
         self._transform = transform
-        self._run_axes = [] if gaps is None else list(gaps.runs)
+        self._run_axes = _run_axes(problem, gaps)
         self._scores = transform.rounded(problem.cells).values.clip(-5, 5) if problem.is_grid else None
 
     def is_onset(self, coords: Array) -> Array:
@@ -106,6 +170,7 @@ class _Judge:
             return Finding("outages") if self._is_in_outages(axis, index) else None
         if not kind.is_number:
             return None
+        sample = sample.with_measured_widths()
         means = np.r_[sample.seen.means, sample.gaps.means]
         side = 1 if _leaning(sample) > 0 else -1
         drivers, names = self._drivers(np.vstack([sample.seen.coords, sample.gaps.coords]), axis, index)
@@ -113,7 +178,7 @@ class _Judge:
         if np.all(np.abs(links) < _LINKED + np.log(len(links)) / 4 * (np.arange(len(links)) > 0)):
             return Finding("outages" if self._is_in_outages(axis, index) else "chance", side)
 
-        accounts = {Finding("signal", side): rivals.by_features(sample, np.column_stack([means, means**2])) - 1}
+        accounts = {Finding("signal", side): rivals.by_features(sample, means[:, None])}
         if names:
             top = int(np.abs(links[1:]).argmax())
             named = Finding(names[top][0], side, names[top][1], bool(links[1 + top] > 0))
@@ -125,16 +190,14 @@ class _Judge:
         observed = self._problem.sample
         observed = observed if axis is None else observed.select(observed.coords[:, axis] == index)
         found = estimate.best(sample, np.array(side), self._transform.forward(observed.values, observed.coords))
-        lead = found.likelihood - max(together, *accounts.values())
-        is_open = lead - rivals.of_plain_values(sample) > _LEAD
-        lead -= rivals.of_values(sample, found.is_hard) if is_open else rivals.of_plain_values(sample)
-        moved = (
-            Lost.of(found.line, found.mechanism, sample.gaps.means, sample.gaps.deviations).moments()[0]
-            - sample.gaps.means
-        )
+        lead = _lead(sample, found, max(together, *accounts.values()))
+        moved = Lost.of(found.line, found.mechanism, sample.gaps.means, sample.gaps.deviations).moments()[0]
         # The few levels of a scale have edges and a skew of their own, which pass for any selection.
         is_clear = lead > _LEAD and not len(kind.levels)
-        return (Finding("value", side) if is_clear else rival)._replace(shift=float(moved.mean()), lead=lead)
+        shift = float(np.mean(moved - sample.gaps.means))
+        matters = abs(shift) > _MATTERS * np.median(sample.gaps.deviations) and not len(kind.levels)
+        is_open = bool(matters and not is_clear and rival.cause == "signal" and together < accounts[rival] + _LEAD * 2)
+        return (Finding("value", side) if is_clear else rival)._replace(shift=shift, is_open=is_open)
 
     def _drivers(self, coords: Array, axis: int | None, index: int) -> tuple[Array, list[tuple[str, int]]]:
         """The scores of observed cells that might cause a gap, with their mean where they are gaps themselves."""

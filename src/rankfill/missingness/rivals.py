@@ -9,7 +9,6 @@ from rankfill.missingness.estimate import LINE_RANGES, TAIL_RANGE, line_prior
 from rankfill.missingness.mechanism import Line
 from rankfill.missingness.sample import Sample
 
-_PRICE = 1.5  # in log likelihood, of each parameter that lets the values' shape vary
 
 
 def by_chance(sample: Sample) -> float:
@@ -29,22 +28,22 @@ def associations(sample: Sample, features: Array) -> Array:
 
 
 def by_features(sample: Sample, features: Array) -> float:
-    """A cell is seen with the chance ``ceiling * expit(features @ slopes)``, so some gaps may still be by chance."""
+    """A cell is seen with the chance ``ceiling * Phi(features @ slopes)``, which is the form of a selection too."""
     is_gap, weights = _outcomes(sample)
-    design = np.column_stack(
-        [np.ones(len(features)), (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-9)]
-    )
+    scores = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-9)
+    design = np.column_stack([np.ones(len(features)), scores])
 
     def loss(parameters: Array) -> tuple[float, Array]:
-        ceiling, logits = parameters[0], design @ parameters[1:]
-        log_seen = log_expit(ceiling) + log_expit(logits)
-        log_gap = np.logaddexp(log_expit(-ceiling), log_expit(ceiling) + log_expit(-logits))
-        pulls = weights * np.where(is_gap, -np.exp(log_seen - log_gap), 1)
-        gradient = np.r_[pulls.sum() * expit(-ceiling), (pulls * expit(-logits)) @ design]
-        return -weights @ np.where(is_gap, log_gap, log_seen), -gradient
+        ceiling, probits = parameters[0], design @ parameters[1:]
+        log_seen = log_expit(ceiling) + log_ndtr(probits)
+        log_gap = np.logaddexp(log_expit(-ceiling), log_expit(ceiling) + log_ndtr(-probits))
+        logs, signed = np.where(is_gap, log_gap, log_seen), np.where(is_gap, -weights, weights)
+        densities = np.exp(log_expit(ceiling) - probits**2 / 2 - logs) / np.sqrt(2 * np.pi)
+        gradient = np.r_[signed @ np.exp(log_seen - logs) * expit(-ceiling), (signed * densities) @ design]
+        return -weights @ logs, -gradient
 
     start = np.r_[2, np.zeros(design.shape[1])]
-    return -float(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(-200, 200)] * len(start), tol=1e-6).fun)
+    return -float(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(-30, 30)] * len(start), tol=1e-6).fun)
 
 
 def of_plain_values(sample: Sample) -> float:
@@ -56,18 +55,17 @@ def of_plain_values(sample: Sample) -> float:
     return float(line.log_density(sample.values, means, deviations).sum() + line_prior(offset, slope, np.log(stretch)))
 
 
-def of_values(sample: Sample, has_tails: bool) -> float:
+def of_values(sample: Sample, has_tails: bool) -> tuple[float, float]:
     """The seen values alone, with errors that may be skewed (Azzalini 1985) of their own accord.
 
-    At a price, their mean may also curve, and their width and skew may change with the prediction. A selection that
-    only mimics those is then no evidence.
+    In the second account their mean may also curve, and their skew may change with the prediction.
     """
     values, (_, means, deviations) = sample.values, sample.seen
     level = ((means - means.mean()) / (means.std() + 1e-9)).clip(-3, 3)
 
     def loss(parameters: Array) -> float:
-        offset, slope, log_stretch, tail, skew, curve, widening, skewing = parameters
-        line = Line(offset + curve * level**2, slope, np.exp(log_stretch + widening * level), tail)
+        offset, slope, log_stretch, tail, skew, curve, skewing = parameters
+        line = Line(offset + curve * level**2, slope, np.exp(log_stretch), tail)
         errors = (values - line.offset - slope * means) / (line.stretch * deviations)
         total = np.sum(
             line.log_density(values, means, deviations) + log_ndtr((skew + skewing * level) * errors.clip(-6, 6))
@@ -77,11 +75,11 @@ def of_values(sample: Sample, has_tails: bool) -> float:
     tails = TAIL_RANGE if has_tails else (TAIL_RANGE[0],) * 2
     residuals = (values - means) / deviations
     side = np.sign(np.mean((residuals - np.median(residuals)).clip(-4, 4) ** 3)) or 1
-    start = [-0.5 * side * np.median(deviations), 1, 0.2, tails[0], side, 0, 0, 0]
+    start = [-0.5 * side * np.median(deviations), 1, 0.2, tails[0], side, 0, 0]
     bounds = [*LINE_RANGES, tails, (-12, 12)]
-    plain = minimize(loss, start, method="L-BFGS-B", bounds=bounds + [(0, 0)] * 3, tol=3e-7)
-    varying = minimize(loss, plain.x, method="L-BFGS-B", bounds=bounds + [(-3, 3)] * 3, tol=3e-7)
-    return float(max(-plain.fun * len(values), -varying.fun * len(values) - 3 * _PRICE))
+    plain = minimize(loss, start, method="L-BFGS-B", bounds=bounds + [(0, 0)] * 2, tol=3e-7)
+    varying = minimize(loss, plain.x, method="L-BFGS-B", bounds=bounds + [(-3, 3)] * 2, tol=3e-7)
+    return -float(plain.fun) * len(values), -float(varying.fun) * len(values)
 
 
 def _outcomes(sample: Sample) -> tuple[Array, Array]:

@@ -64,6 +64,20 @@ class Sample(NamedTuple):
         weight = len(values) / validation.problem.cells.count * count / len(gaps)
         return cls(values, seen, predicted([gaps[k::folds] for k in range(folds)]), weight)
 
+    def with_measured_widths(self) -> Self:
+        """The deviations corrected by a regression of the errors' log sizes, so that no account gains by mending them."""
+
+        def design(part: Predictions) -> Array:
+            logs, seen = np.log(part.deviations), self.seen
+            return np.column_stack([np.ones(len(logs)), logs - np.log(seen.deviations).mean(), part.means.clip(seen.means.min(), seen.means.max())])
+
+        errors = (self.values - self.seen.means) / self.seen.deviations
+        sizes = np.log(np.abs(errors - np.median(errors)) + 0.2 * errors.std() + 1e-9)
+        known = design(self.seen)
+        slopes = np.linalg.solve(known.T @ known + np.diag([0, 5, 20]), known.T @ sizes) * [0, 1, 1]
+        seen, gaps = (part._replace(deviations=part.deviations * np.exp(design(part) @ slopes)) for part in (self.seen, self.gaps))
+        return self._replace(seen=seen, gaps=gaps)
+
     def where(self, test: Callable[[Array], Array]) -> Self:
         """The part whose coordinates pass a test."""
         is_kept = test(self.seen.coords)

@@ -65,9 +65,10 @@ class Calibration(NamedTuple):
     slopes: Array
     doubts: Array  # their covariance
     variables: Array  # each one's effect on the log width
+    extremes: Array  # of the whole effect, among the held-out cells
     centres: Array  # of the bands
     errors: Array  # for each band, the quantiles at `SCORES`
-    excess: Array  # for each variable, the RMSE over the root mean squared half width
+    excess: Array  # for each variable, the RMSE over the root mean squared width
 
     @classmethod
     def learned(cls, blended: Blended, held: HeldOut, variables: int) -> Self:
@@ -80,9 +81,11 @@ class Calibration(NamedTuple):
         slopes, doubts, effects = _log_widths(
             design, blended.variables, variables, np.abs(errors) / prior_width, weights
         )
-        width = prior_width * np.exp(design @ slopes + effects[blended.variables])
+        logs = design @ slopes + effects[blended.variables]
+        extremes = np.quantile(logs, [0.002, 0.998])
+        width = prior_width * np.exp(logs.clip(*extremes))
         centres, quantiles = _error_quantiles(errors / width, centre, weights)
-        found = cls(scaling, slopes, doubts, effects, centres, quantiles, np.ones(variables))
+        found = cls(scaling, slopes, doubts, effects, extremes, centres, quantiles, np.ones(variables))
 
         calibrated = found.applied(blended)
         unit = blended.even.unit * blended.even.spread
@@ -101,16 +104,27 @@ class Calibration(NamedTuple):
         scaling = Scaling.of(np.zeros((1, features + 4)))
         slopes = np.r_[np.log(_MEAN_SIZE), np.zeros(features + 4)]
         doubts, ones = np.zeros((len(slopes),) * 2), np.ones(variables)
-        return cls(scaling, slopes, doubts, 0 * ones, np.zeros(1), _logistic_quantiles()[None], ones / _MEAN_SIZE)
+        return cls(
+            scaling,
+            slopes,
+            doubts,
+            0 * ones,
+            slopes[[0, 0]],
+            np.zeros(1),
+            _logistic_quantiles()[None],
+            ones / _MEAN_SIZE,
+        )
 
     def applied(self, blended: Blended) -> Calibrated:
         centre, prior_width = _centre_and_width(blended)
         design = self.scaling.design(_features(blended, centre, prior_width))
         # A width that few held-out cells vouch for is taken wider, as Student's t is.
         doubt = np.sum(design @ self.doubts * design, axis=1)
-        width = prior_width * np.exp(design @ self.slopes + self.variables[blended.variables] + doubt)
+        logs = design @ self.slopes + self.variables[blended.variables]
+        factors = np.exp(logs.clip(*self.extremes) + np.minimum(doubt, 1))
+        width = factors * prior_width
         even = blended.even
-        deviation = self.excess[blended.variables] * (even.values(centre + width) - even.values(centre - width)) / 2
+        deviation = self.excess[blended.variables] * factors * blended.spread
         bands = np.interp(centre, self.centres, np.arange(len(self.centres)))
         return Calibrated(blended.mean, deviation, centre, width, even, bands, self.errors)
 

@@ -87,7 +87,8 @@ def _first_channels(problem: Problem) -> CellList:
     cells, variables = problem.listed, problem.variables
     if variables.are_numbers:
         return cells
-    return cells.select(np.isin(cells.coords[:, variables.axis], variables.starts[variables.widths > 0]))
+    is_judged = (variables.widths > 0) & ~np.isin(np.arange(len(variables.kinds)), problem.options.predictors)
+    return cells.select(np.isin(cells.coords[:, variables.axis], variables.starts[is_judged]))
 
 
 def _whole_variables(problem: Problem, fold: HeldOut) -> HeldOut:
@@ -97,8 +98,10 @@ def _whole_variables(problem: Problem, fold: HeldOut) -> HeldOut:
     coords = fold.cells.coords.copy()
     if not problem.variables.are_numbers:
         coords[:, problem.variables.axis] = problem.variable_of(coords)
-    keys = np.ravel_multi_index(tuple(coords.T), np.maximum(problem.shape, coords.max(axis=0) + 1))
+    keys = np.ravel_multi_index(tuple(coords.T), np.maximum(problem.shape, coords.max(axis=0, initial=0) + 1))
     firsts = np.unique(keys, return_index=True)[1]
+    if problem.options.predictors:
+        firsts = firsts[~np.isin(coords[firsts, problem.variables.axis], problem.options.predictors)]
     coords, origins = problem.variables.channels(coords[firsts])
     rows = problem.listed_rows(coords)
     return HeldOut(problem.listed.select(rows), fold.shapes[firsts][origins], fold.groups[firsts][origins])
