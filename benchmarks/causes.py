@@ -50,7 +50,9 @@ def gaps_of(cause: str, signal: Array, values: Array, rng: np.random.Generator) 
     drivers = {
         "chance": 0 * scores,
         "another cell": np.where(np.arange(6) == 0, scores[..., [1]], -np.inf),
-        "previous reading": np.where(np.arange(len(values))[:, *[None] * (values.ndim - 1)] % 2, np.roll(scores, 1, 0), -np.inf),
+        "previous reading": np.where(
+            np.arange(len(values))[:, *[None] * (values.ndim - 1)] % 2, np.roll(scores, 1, 0), -np.inf
+        ),
         "signal": side * signal,
         "soft value": scores,
     }
@@ -72,7 +74,10 @@ def trial(cause: str, noise: str, form: str, size: int, seed: int) -> list[float
     for result in (default, rankfill.complete(given, missingness="ignorable", seed=seed) if is_corrected else default):
         filled = gaps & ~np.isnan(result.filled)
         lower, upper = result.interval(0.9)
-        figures += [np.sqrt(np.mean((result.filled - values)[filled] ** 2)), np.mean(((lower <= values) & (values <= upper))[filled])]
+        figures += [
+            np.sqrt(np.mean((result.filled - values)[filled] ** 2)),
+            np.mean(((lower <= values) & (values <= upper))[filled]),
+        ]
     return figures
 
 
@@ -89,7 +94,9 @@ def main() -> None:
         figures = np.array([[trial(cause, noise, *case, arguments.seed) for case in cases] for noise in NOISES])
         counts = " | ".join(f"{int(own)} of {len(cases)}" for own in figures[..., 0].sum(axis=1))
         _, error, covers, plain_error, plain_covers = figures.mean(axis=(0, 1))
-        print(f"| {cause} | {counts} | {error:.2f} | {plain_error:.2f} | {covers:.0%} | {plain_covers:.0%} |", flush=True)
+        print(
+            f"| {cause} | {counts} | {error:.2f} | {plain_error:.2f} | {covers:.0%} | {plain_covers:.0%} |", flush=True
+        )
 
 
 if __name__ == "__main__":

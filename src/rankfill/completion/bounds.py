@@ -45,7 +45,9 @@ def find_bounds(problem: Problem, blend: Blend, held: CellList | None, gaps: Arr
         is_floored = lowest.min(keepdims=True) >= 0
     else:
         is_floored = (lowest >= 0) & ~_passes_zero(problem, blend, gaps, lowest)
-    lower, upper = np.where(is_floored, np.maximum(scales[0], 0), scales[0]), scales[1]
+    # A skewed variable that was never zero, such as an income, may be wanted in logarithms.
+    floor = np.where(problem.even.power == LINEAR, 0, 1e-3 * lowest)
+    lower, upper = np.where(is_floored, np.maximum(scales[0], floor), scales[0]), scales[1]
     margin = np.array(np.inf) if is_exact else (highest - lowest) * _MARGIN * _trust(problem, held)  # type: ignore[arg-type]
     return within_wishes(Bounds(lower, upper, lowest - margin, highest + margin), problem)
 

@@ -18,6 +18,7 @@ from rankfill.missingness.sample import MOST_CELLS, Sample
 from rankfill.selection.cross_validation import CrossValidation, Trial
 
 _EXACT = 1e-12
+_CLOSE = 1.5  # the ratio of squared errors within which a trial may yet explain the gaps best
 _FEW_GAPS = 8
 
 
@@ -59,7 +60,9 @@ def explain(
         sample = Sample.of(validation, _straight_leader(trials, problem).posteriors, problem.even, some, count)
         evidence = weigh_evidence(problem, gaps, sample, problem.even)
     insists = options.missingness == "value"
-    sides = _sides(evidence, lambda own: own.cause == "value" or insists or (own.is_open and validation.budget.is_thorough))
+    sides = _sides(
+        evidence, lambda own: own.cause == "value" or insists or (own.is_open and validation.budget.is_thorough)
+    )
     candidates = _candidates(validation, trials, kinds) if options.limits or sides.any() else []
     if not candidates:
         return replace(cause, evidence=evidence), None
@@ -104,17 +107,21 @@ def _telling_gaps(validation: CrossValidation, targets: Targets) -> Targets:
 
 
 def _candidates(validation: CrossValidation, trials: Sequence[Trial], kinds: Sequence[type[Estimator]]) -> list[Trial]:
-    """The best estimator that takes hints, on each scale that it was tried on and on the even one."""
+    """The best estimators that take hints, and the very best on each scale."""
     able = [trial for trial in trials if trial.estimator.takes_hints] or validation.evaluate(kinds, trials)[
         len(trials) :
     ]
     if not able:
         return []
     best = min(able, key=lambda trial: trial.loss)
-    found = [trial for trial in able if type(trial.estimator) is type(best.estimator)]
+    if not validation.budget.is_thorough:
+        return [best]
+    found = [trial for trial in able if trial.loss < _CLOSE * best.loss]
     even = validation.problem.even.power
-    if validation.budget.is_thorough and not any(np.array_equal(trial.estimator.powers, even) for trial in found):
-        found += validation.run([replace(best.estimator, powers=even)], 1)
+    # A lost tail makes what is left look skewed, so the values as they are must be tried too.
+    for powers in (even, np.ones_like(even)):
+        if not any(np.array_equal(trial.estimator.powers, powers) for trial in found):
+            found += validation.run([replace(best.estimator, powers=powers)], 1)
     return found
 
 

@@ -51,7 +51,7 @@ def combine(validation: CrossValidation, trials: Sequence[Trial], gaps: Gaps | N
     variables = len(problem.variables.kinds)
 
     gate = learn_gate(panel, panel.guesses.mean - truth, held, variables, 2)
-    kept = _plain_alone(trials, panel, gate, truth, held) or _earning(panel, gate, held)
+    kept = _plain_alone(validation, trials, panel, gate) or _earning(panel, gate, held)
     if problem.options.model:
         kept = sorted({*kept, len(trials) - 1})
     if len(trials) in kept:
@@ -124,16 +124,26 @@ def _staged(validation: CrossValidation, stage: SecondStage, bases: Sequence[Tri
     return Guess(*np.hstack(guesses))
 
 
-def _plain_alone(trials: Sequence[Trial], panel: Panel, gate: Gate, truth: Array, held: HeldOut) -> list[int]:
-    """The first plain member that the blend does not clearly beat, if there is one."""
-    errors = panel.guesses.mean - truth
-    blend = held.weights * np.sum(gate.weights(panel) * errors, axis=0) ** 2
-    blend *= 1 + 2 * len(errors) / len(np.unique(held.groups))  # its weights were fitted to these cells
+def _plain_alone(validation: CrossValidation, trials: Sequence[Trial], panel: Panel, gate: Gate) -> list[int]:
+    """The first plain member that the blend does not clearly beat, on either scale, if there is one."""
+    problem, held = validation.problem, validation.held
+    units, even = pick(problem.units, held.cells.coords), problem.even.at(held.cells.coords)
+    weights = gate.weights(panel)
+    optimism = 1 + 2 * len(weights) / len(np.unique(held.groups))  # the blend's weights were fitted to these cells
+
+    def losses(mean: Array, median: Array) -> Array:
+        uneven = (even.scores(units * median) - even.scores(held.cells.values)).clip(-4, 4)
+        return held.weights * np.array([mean - held.cells.values / units, uneven]) ** 2
+
+    blend = optimism * losses(*(np.sum(weights * own, axis=0) for own in panel.guesses[:2]))
     for k, trial in enumerate(trials):
-        alone = held.weights * errors[k] ** 2
-        is_beaten = alone.sum() > _NEAR * blend.sum() or is_better(blend, alone, held.groups)
-        if trial.estimator.is_plain and (trial.loss < _EXACT or not is_beaten):
-            return [k]
+        if trial.estimator.is_plain:
+            alone = losses(panel.guesses.mean[k], panel.guesses.median[k])
+            is_beaten = np.any(alone.sum(axis=1) > _NEAR * blend.sum(axis=1)) or is_better(
+                blend[0], alone[0], held.groups
+            )
+            if trial.loss < _EXACT or not is_beaten:
+                return [k]
     return []
 
 

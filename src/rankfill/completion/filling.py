@@ -230,8 +230,8 @@ class Filling:
         is_empty = np.zeros(len(coords), bool)
         if self.outcome is not None and len(self.outcome.targets.support.groups) == len(self.shape):
             channels, cells = self.outcome.model.problem.variables.channels(self.in_problem(coords))
-            pairs = zip(self.outcome.targets.support.groups, channels.T, strict=True)
-            is_empty[cells] = np.any([groups[slices] < 0 for groups, slices in pairs], axis=0)
+            pairs = zip(self.outcome.targets.loose_slices, channels.T, strict=True)
+            is_empty[cells] = np.any([is_loose[slices] for is_loose, slices in pairs], axis=0)
         return is_empty
 
     @cached_property

@@ -15,7 +15,7 @@ from rankfill.compute.arrays import Array
 from rankfill.compute.progress import stage
 from rankfill.compute.threads import parallel_map
 from rankfill.data.describe import describe
-from rankfill.data.gaps import Gaps
+from rankfill.data.gaps import Gaps, GapShape
 from rankfill.data.options import Options
 from rankfill.data.problem import Problem
 from rankfill.data.targets import Targets
@@ -25,12 +25,13 @@ from rankfill.observations.cells import Cells, pick
 from rankfill.selection.cross_validation import CrossValidation, Trial
 from rankfill.selection.splits import fold_count, split
 
+_TELLING = 0.85  # of the mean's squared error
 _REFIT = 0.2  # of a full run; it goes on from a trial
 
 
 def fit_outcome(cells: Cells, options: Options) -> Outcome:
     problem, outliers = describe(cells, options)
-    targets = Targets.of(problem, outliers)
+    targets = Targets.of(problem, outliers, problem.ordered)
     gaps = None if targets.grid is None else Gaps.of(problem.seen, targets.grid)
     budget = BUDGETS[options.effort]
 
@@ -42,6 +43,8 @@ def fit_outcome(cells: Cells, options: Options) -> Outcome:
 
     trials = validation.evaluate(kinds)
     combined = combine(validation, trials, gaps)
+    if not _predicts_empty_slices(validation, combined):
+        targets = Targets.of(problem, outliers, options.ordered or options.dated)
     blend = _refitted(combined, problem, budget)
     cause, corrected = explain(validation, trials, targets, gaps)
 
@@ -58,6 +61,16 @@ def fit_outcome(cells: Cells, options: Options) -> Outcome:
     return Outcome(
         model=model, targets=targets, members=members, expected=expected, outliers=outliers, errors=errors, cause=cause
     )
+
+
+def _predicts_empty_slices(validation: CrossValidation, combined: Combined) -> bool:
+    """An order that was only inferred may hold a trace of pattern, and still say next to nothing of a whole slice."""
+    problem, held = validation.problem, validation.held
+    is_empty = held.shapes == GapShape.EMPTY_SLICE
+    if not is_empty.any() or problem.options.covariates:
+        return True
+    truth, guesses = (combined.held.even.scores(own)[is_empty] for own in (held.cells.values, combined.held.median))
+    return bool(np.mean((guesses - truth) ** 2) < _TELLING * np.mean(truth**2))
 
 
 def _refitted(combined: Combined, problem: Problem, budget: Budget) -> Blend:

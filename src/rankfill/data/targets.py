@@ -1,6 +1,8 @@
 """Which gaps are to be filled."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,6 +12,8 @@ from rankfill.data.problem import Problem
 from rankfill.observations.cells import pick
 from rankfill.observations.support import Support
 from rankfill.solvers.engine import Engine
+
+_STRAY = 0.01  # of the observed cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +26,9 @@ class Targets:
     too_long: int = 0  # gaps that are left empty by `max_gap`
 
     @classmethod
-    def of(cls, problem: Problem, outliers: Array) -> Self:
-        support = _support(problem)
+    def of(cls, problem: Problem, outliers: Array, linked: Sequence[int]) -> Self:
+        """Along the `linked` axes, an empty slice is filled from its neighbours."""
+        support = _support(problem, linked)
         if not problem.is_grid:
             if problem.options.max_gap is not None or problem.options.max_duration is not None:
                 raise ValueError("max_gap needs data that is not far too sparse for a grid. Leave it out.")
@@ -60,6 +65,14 @@ class Targets:
         coords = coords[is_too_long(problem, coords)]
         wanted[*coords.T] = False
         return cls(support, wanted, unseen, len(coords))
+
+    @cached_property
+    def loose_slices(self) -> list[Array]:
+        """For each axis, those that are empty, or share cells only with a few stray others."""
+        support = self.support
+        sizes = np.bincount(support.groups[0] + 1, support.counts[0], max(own.max() for own in support.groups) + 2)
+        sizes[0] = 0
+        return [sizes[groups + 1] < _STRAY * support.observed for groups in support.groups]
 
     def includes(self, coords: Array) -> Array:
         return self.support.covers(coords) if self.grid is None else pick(self.grid, coords)
@@ -104,13 +117,13 @@ def time_axis(problem: Problem) -> int | None:
     return max(problem.ordered, key=lambda axis: (axis in problem.options.dated, problem.shape[axis]), default=None)
 
 
-def _support(problem: Problem) -> Support:
+def _support(problem: Problem, linked: Sequence[int]) -> Support:
     """Neighbours on an ordered axis, covariates and known limits all say something of an empty slice."""
     options = problem.options
     support = Engine(problem.cells, options.search.merged_shape(problem.shape), 1).support
     if options.keeps_shape and (not options.ordered or len(support.groups) < len(problem.shape)):
         return support
-    linked = [axis for axis in problem.ordered if axis != options.variables]
+    linked = [axis for axis in linked if axis != options.variables]
     support = support.along([*linked, *options.covariates])
     if options.limits and problem.is_grid and support.group_count == 1:
         has_limit = problem.variables.stretched(~(np.isnan(options.limits[0]) & np.isnan(options.limits[1])))

@@ -28,7 +28,7 @@ _ALONE = 4  # times as much where no other estimator of its standing applies
 _SWEEPS = 40, 300
 _HIGHEST_RANK = 32
 _CLOSE = 1.5  # the ratio of squared errors within which a plain fit shows that it may gain
-_MOST_DRAWS = 48
+_MOST_DRAWS = 64
 _DRAW_ITEMS = 1 << 26  # the most parameters that the kept draws may hold
 _SPARSE = 0.1  # the density under which a matrix's pattern of cells is a feature of its rows and columns
 _PATTERN_FEATURES = 24
@@ -96,7 +96,7 @@ class BayesianCP(Estimator):
             model, noise = gibbs_sweep(given, *_rescaled(model, noise, data.scale / given.scale), features, rng)
             model, noise = _rescaled(model, noise, given.scale / data.scale)
             if sweep >= first and (sweeps - 1 - sweep) % every == 0:
-                models.append(with_spare_rows(model, rng))
+                models.append(with_spare_rows(model))
                 noises.append(noise)
         errors = [None] * len(cells.shape)
         return Factors(

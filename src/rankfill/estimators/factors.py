@@ -145,11 +145,10 @@ class Factors(Posterior):
         return np.column_stack([self._slices(mode, slices) for mode, slices in enumerate(merged.T)])
 
 
-def with_spare_rows(model: Model, rng: np.random.Generator | None = None) -> Model:
-    """The model with a last row in each block: their mean or, with `rng`, one of them."""
+def with_spare_rows(model: Model) -> Model:
+    """The model with a last row in each block: their mean."""
     for mode, block in enumerate(model.blocks):
-        spare = block.mean(axis=0) if rng is None else block[rng.integers(len(block))]
-        model = model.with_block(mode, np.vstack([block, spare]))
+        model = model.with_block(mode, np.vstack([block, block.mean(axis=0)]))
     return model
 
 

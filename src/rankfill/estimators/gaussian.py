@@ -156,6 +156,7 @@ class KroneckerGaussian(Estimator):
             if (is_hidden := start.problem.seen & ~problem.seen).any():  # no trace of their values may stay
                 last = np.where(lattice.spread(is_hidden, 0), first_guess(values, lattice.ordered_modes), last)
         steps = (12 + 18 * (1 - problem.density)) * budget.effort**0.7  # gaps slow EM down; far more would overfit
+        steps *= 1 if problem.ordered else 2  # and so does having no order to lean on
         unfitted = GaussianField(transform, problem, covariance, lattice, values, values, last=last)
         return _run(unfitted, values, ceil(budget.length * steps), rng)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from rankfill.compute.arrays import Array
+from rankfill.compute.arrays import Array, Shape
 from rankfill.compute.threads import parallel_map
 from rankfill.data.problem import Problem
 from rankfill.data.transforms import Transform
@@ -27,6 +27,8 @@ _ROUND = 0.35  # of an estimator's full run
 _TELLING = 0.05  # the share of its variance that a gap must remove for hints to be worth rounds
 _FURTHEST_HINT = 2  # standard deviations beyond the gap's mean
 _STRONGEST_HINT = 10  # times the precision without it
+_CROWD = 3
+_FAR = 100  # standard deviations; a limit beyond it is none
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 
 
@@ -117,7 +119,9 @@ class JointFit:
     def _round(self, rounds: Rounds, step: int) -> Rounds:
         def go_on(fold: int) -> Posterior:
             start = rounds.posteriors[fold]
-            problem = replace(self.validation.folds[fold].problem, hints=self._hints(start, rounds.selection))
+            problem = replace(
+                self.validation.folds[fold].problem, hints=self._hints(start, rounds.selection, is_first=step == 0)
+            )
             return self._continued(rounds.estimator, problem, start, _ROUND, step)
 
         posteriors = parallel_map(go_on, range(len(rounds.posteriors)))
@@ -177,18 +181,15 @@ class JointFit:
         ]
         return self.sides is None or bool(changes.mean() > _TELLING)
 
-    def _hints(self, posterior: Posterior, selection: Selection) -> PseudoObservations | None:
+    def _hints(self, posterior: Posterior, selection: Selection, is_first: bool = False) -> PseudoObservations | None:
         """The Gaussian factors that give each gap's prediction the moments that it has as a gap, if they tell much."""
         if self.told is None or not self._is_telling(posterior, selection):
             return None
         told = self.told & self._applies()
         coords = np.argwhere(told)
         mean, deviation, _ = posterior.predict(coords)
-        after, spread = (
-            selection._replace(lines=np.reshape(UNCHANGED, (4, *[1] * told.ndim)))
-            .lost(coords, mean, deviation)
-            .moments()
-        )
+        lost = selection._replace(lines=np.reshape(UNCHANGED, (-1, *[1] * told.ndim))).lost(coords, mean, deviation)
+        after, spread = (_unless_together(lost, coords, told.shape) if is_first else lost).moments()
         # A pull with no precision would reward the model for growing without end.
         least = np.abs(after - mean) / (_FURTHEST_HINT * deviation)
         precision = ((deviation / spread) ** 2 - 1).clip(least, np.maximum(least, _STRONGEST_HINT)) / deviation**2
@@ -196,3 +197,14 @@ class JointFit:
         hints.precisions[told] = precision
         hints.pulls[told] = after * precision + (after - mean) / deviation**2
         return hints
+
+
+def _unless_together(lost: Lost, coords: Array, shape: Shape) -> Lost:
+    """Gaps that look like chance but crowd into one slice are lost by value: replicates must not vouch for each other."""
+    mechanism = lost.mechanism
+    is_chance = (1 - mechanism.ceiling > np.exp(lost.log_chance()) / 2) & (np.abs(mechanism.limit) < _FAR)
+    is_crowded = np.zeros(len(coords), bool)
+    for slices, size in zip(coords.T, shape, strict=True):
+        counts = np.bincount(slices, is_chance, size)
+        is_crowded |= is_chance & (counts[slices] >= _CROWD) & (counts.mean() < 0.1 * _CROWD)
+    return lost._replace(mechanism=mechanism._replace(ceiling=np.where(is_crowded, 1, mechanism.ceiling)))

@@ -20,6 +20,17 @@ _SHARP = 0.12  # a blur, in standard deviations, that is no more than the errors
 _SOFT = 1.5  # and one that no limit could be mistaken for
 LINE_RANGES = [(-5.0, 5.0), (0.3, 3.0), (-2.0, 2.0)]
 TAIL_RANGE = 0.01, 0.8
+WIDENING_RANGE = -1.5, 1.5
+_CHANCE_PRICE = 6.0  # in log likelihood
+
+
+class _Parameter(NamedTuple):
+    start: float
+    lowest: float
+    highest: float
+
+
+_CEILING = _Parameter(2, -9, 12)  # its log odds
 
 
 class Estimate(NamedTuple):
@@ -42,24 +53,28 @@ def best(sample: Sample, side: Array, values: Array) -> Estimate:
 
 
 def soft(sample: Sample, side: Array, origins: tuple[Array | float, Array | float] = (0, 0)) -> Estimate:
-    """A probit of the value, less its origin at the seen cells and at the gaps."""
+    """A probit of the value, less its origin at the seen cells and at the gaps. Its errors are Gaussian."""
 
     def mechanism(ceiling: float, intercept: float, slope: float) -> Mechanism:
         return Mechanism(side, -side * intercept / slope, np.array(1 / slope), expit(ceiling))
 
-    return _fitted(sample, mechanism, {2: (-9, 12), 0: (-20, 20), 1: (0.005, 10)}, (TAIL_RANGE[0],) * 2, origins)
+    free = [_CEILING, _Parameter(0, -20, 20), _Parameter(1, 0.005, 10)]
+    return _fitted(sample, mechanism, free, has_tails=False, origins=origins)
 
 
 def hard(sample: Sample, side: Array, limits: Array) -> Estimate:
-    """`limits` has one item, or one for each of the sample's gaps."""
-    return _fitted(
-        sample, lambda ceiling: Mechanism(side, limits, np.zeros(()), expit(ceiling)), {2: (-9, 12)}, TAIL_RANGE
-    )
+    """`limits` has one item, or one for each of the sample's gaps.
+
+    Some gaps are taken to be by chance only if long tails in the errors do not explain them about as well.
+    """
+    alone = known(sample, Mechanism(side, limits, np.zeros(()), np.ones(())))
+    mixed = _fitted(sample, lambda ceiling: Mechanism(side, limits, np.zeros(()), expit(ceiling)), [_CEILING])
+    return mixed if mixed.likelihood > alone.likelihood + _CHANCE_PRICE else alone
 
 
 def known(sample: Sample, mechanism: Mechanism) -> Estimate:
     """`mechanism` is that of each of the sample's gaps."""
-    return _fitted(sample, lambda: mechanism, {}, TAIL_RANGE)
+    return _fitted(sample, lambda: mechanism, [])
 
 
 def is_edge(values: Array, side: Array) -> bool:
@@ -75,26 +90,28 @@ def line_prior(offset: float, slope: float, log_stretch: float) -> float:
 def _fitted(
     sample: Sample,
     mechanism: Callable[..., Mechanism],
-    ranges: dict[float, tuple[float, float]],
-    tails: tuple[float, float],
+    free: list[_Parameter],
+    *,
+    has_tails: bool = True,
     origins: tuple[Array | float, Array | float] = (0, 0),
 ) -> Estimate:
-    """`ranges` has the start and the bounds of each of the mechanism's parameters."""
+    """`free` has the mechanism's parameters."""
     seen, gaps = sample.seen, sample.gaps
 
     def line_of(parameters: Array) -> Line:
-        offset, slope, log_stretch, tail = parameters[:4]
-        return Line(offset, slope, np.exp(log_stretch), tail)
+        offset, slope, log_stretch, tail, widening = parameters[:5]
+        return Line(offset, slope, np.exp(log_stretch), tail, widening)
 
     def loss(parameters: Array) -> float:
-        line, found = line_of(parameters), mechanism(*parameters[4:])
+        line, found = line_of(parameters), mechanism(*parameters[5:])
         total = line.log_density(sample.values, seen.means, seen.deviations).sum() + line_prior(*parameters[:3])
-        if ranges:
+        if free:
             total += np.sum(found.log_seen(sample.values - origins[0]))
         shifted = line._replace(offset=line.offset - origins[1])
         total += sample.weight * Lost.of(shifted, found, gaps.means, gaps.deviations).log_chance().sum()
         return float(-total / len(sample.values))
 
-    start, bounds = [0, 1, 0, np.mean(tails) / 2 + tails[0] / 2, *ranges], [*LINE_RANGES, tails, *ranges.values()]
-    top = minimize(loss, start, method="L-BFGS-B", bounds=bounds, tol=3e-7)
-    return Estimate(line_of(top.x), mechanism(*top.x[4:]), -float(top.fun) * len(sample.values))
+    start = [0, 1, 0, 0.2 if has_tails else TAIL_RANGE[0], 0, *(own.start for own in free)]
+    shape = [TAIL_RANGE, WIDENING_RANGE] if has_tails else [(TAIL_RANGE[0], TAIL_RANGE[0]), (0, 0)]
+    top = minimize(loss, start, method="L-BFGS-B", bounds=[*LINE_RANGES, *shape, *(own[1:] for own in free)], tol=3e-7)
+    return Estimate(line_of(top.x), mechanism(*top.x[5:]), -float(top.fun) * len(sample.values))

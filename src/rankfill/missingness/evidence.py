@@ -129,11 +129,15 @@ def on_appeal(problem: Problem, gaps: Gaps | None, evidence: Evidence, before: S
             parts = parts if evidence.axis is None else [part.in_slice(evidence.axis, index) for part in parts]
             old, new = (part.with_measured_widths() for part in parts)
             values = max(rivals.of_values(old, False)[1], rivals.of_values(new, False)[0])
-            places = max(rivals.by_features(part, np.r_[part.seen.means, part.gaps.means][:, None]) for part in (old, new))
+            places = max(
+                rivals.by_features(part, np.r_[part.seen.means, part.gaps.means][:, None]) for part in (old, new)
+            )
             lead += estimate.soft(new, np.array(own.side)).likelihood - values - places
     if lead <= 2 * _LEAD:
         return evidence
-    return evidence._replace(findings=[own._replace(cause="value") if own and own.is_open else own for own in evidence.findings])
+    return evidence._replace(
+        findings=[own._replace(cause="value") if own and own.is_open else own for own in evidence.findings]
+    )
 
 
 def _run_axes(problem: Problem, gaps: Gaps | None) -> list[int]:

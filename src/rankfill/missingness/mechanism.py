@@ -76,21 +76,25 @@ def levels_of(scores: Array) -> Array:
 class Line(NamedTuple):
     """How values scatter about a prediction of mean m and deviation s, before any is lost.
 
-    A value is ``offset + slope m + stretch s sinh(tail z) / tail`` for a standard normal z.
+    A value is ``offset + slope m + stretch s exp(widening tanh(m / 2)) sinh(tail z) / tail`` for a standard normal z.
     """
 
     offset: Array
     slope: Array
     stretch: Array
     tail: Array
+    widening: Array
+
+    def widths(self, means: Array, deviations: Array) -> Array:
+        return self.stretch * deviations * np.exp(self.widening * np.tanh(means / 2))
 
     def log_density(self, values: Array, means: Array, deviations: Array) -> Array:
-        widths = self.stretch * deviations
+        widths = self.widths(means, deviations)
         errors = self.tail * (values - self.offset - self.slope * means) / widths
         return log_normal(np.arcsinh(errors) / self.tail) - np.log(widths) - np.log1p(errors**2) / 2
 
 
-UNCHANGED = Line(*np.array([0, 1, 1, 0.01]))
+UNCHANGED = Line(*np.array([0, 1, 1, 0.01, 0]))
 
 
 def log_normal(scores: Array) -> Array:
@@ -109,7 +113,7 @@ class Lost(NamedTuple):
     @classmethod
     def of(cls, line: Line, mechanism: Mechanism, means: Array, deviations: Array) -> "Lost":
         centre = line.offset + line.slope * means
-        width = line.stretch * deviations
+        width = line.widths(means, deviations)
         reach = (mechanism.limit - centre) / width
         limit = np.where(mechanism.blur > 0, reach, np.arcsinh(line.tail * reach) / line.tail)
         return cls(centre, width, line.tail, mechanism._replace(limit=limit, blur=mechanism.blur / width))

@@ -5,10 +5,9 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_expit, log_ndtr
 
 from rankfill.compute.arrays import Array
-from rankfill.missingness.estimate import LINE_RANGES, TAIL_RANGE, line_prior
+from rankfill.missingness.estimate import LINE_RANGES, TAIL_RANGE, WIDENING_RANGE, line_prior
 from rankfill.missingness.mechanism import Line
 from rankfill.missingness.sample import Sample
-
 
 
 def by_chance(sample: Sample) -> float:
@@ -51,7 +50,7 @@ def of_plain_values(sample: Sample) -> float:
     _, means, deviations = sample.seen
     slope, offset = np.polyfit(means, sample.values, 1, w=1 / deviations) if np.ptp(means) > 1e-6 else (1, 0)
     stretch = np.sqrt(np.mean(((sample.values - offset - slope * means) / deviations) ** 2)) + 1e-9
-    line = Line(*np.array([offset, slope, stretch, TAIL_RANGE[0]]))
+    line = Line(*np.array([offset, slope, stretch, TAIL_RANGE[0], 0]))
     return float(line.log_density(sample.values, means, deviations).sum() + line_prior(offset, slope, np.log(stretch)))
 
 
@@ -64,9 +63,9 @@ def of_values(sample: Sample, has_tails: bool) -> tuple[float, float]:
     level = ((means - means.mean()) / (means.std() + 1e-9)).clip(-3, 3)
 
     def loss(parameters: Array) -> float:
-        offset, slope, log_stretch, tail, skew, curve, skewing = parameters
-        line = Line(offset + curve * level**2, slope, np.exp(log_stretch), tail)
-        errors = (values - line.offset - slope * means) / (line.stretch * deviations)
+        offset, slope, log_stretch, tail, widening, skew, curve, skewing = parameters
+        line = Line(offset + curve * level**2, slope, np.exp(log_stretch), tail, widening)
+        errors = (values - line.offset - slope * means) / line.widths(means, deviations)
         total = np.sum(
             line.log_density(values, means, deviations) + log_ndtr((skew + skewing * level) * errors.clip(-6, 6))
         )
@@ -75,8 +74,8 @@ def of_values(sample: Sample, has_tails: bool) -> tuple[float, float]:
     tails = TAIL_RANGE if has_tails else (TAIL_RANGE[0],) * 2
     residuals = (values - means) / deviations
     side = np.sign(np.mean((residuals - np.median(residuals)).clip(-4, 4) ** 3)) or 1
-    start = [-0.5 * side * np.median(deviations), 1, 0.2, tails[0], side, 0, 0]
-    bounds = [*LINE_RANGES, tails, (-12, 12)]
+    start = [-0.5 * side * np.median(deviations), 1, 0.2, tails[0], 0, side, 0, 0]
+    bounds = [*LINE_RANGES, tails, WIDENING_RANGE if has_tails else (0, 0), (-12, 12)]
     plain = minimize(loss, start, method="L-BFGS-B", bounds=bounds + [(0, 0)] * 2, tol=3e-7)
     varying = minimize(loss, plain.x, method="L-BFGS-B", bounds=bounds + [(-3, 3)] * 2, tol=3e-7)
     return -float(plain.fun) * len(values), -float(varying.fun) * len(values)

@@ -69,13 +69,21 @@ class Sample(NamedTuple):
 
         def design(part: Predictions) -> Array:
             logs, seen = np.log(part.deviations), self.seen
-            return np.column_stack([np.ones(len(logs)), logs - np.log(seen.deviations).mean(), part.means.clip(seen.means.min(), seen.means.max())])
+            return np.column_stack(
+                [
+                    np.ones(len(logs)),
+                    logs - np.log(seen.deviations).mean(),
+                    part.means.clip(seen.means.min(), seen.means.max()),
+                ]
+            )
 
         errors = (self.values - self.seen.means) / self.seen.deviations
         sizes = np.log(np.abs(errors - np.median(errors)) + 0.2 * errors.std() + 1e-9)
         known = design(self.seen)
         slopes = np.linalg.solve(known.T @ known + np.diag([0, 5, 20]), known.T @ sizes) * [0, 1, 1]
-        seen, gaps = (part._replace(deviations=part.deviations * np.exp(design(part) @ slopes)) for part in (self.seen, self.gaps))
+        seen, gaps = (
+            part._replace(deviations=part.deviations * np.exp(design(part) @ slopes)) for part in (self.seen, self.gaps)
+        )
         return self._replace(seen=seen, gaps=gaps)
 
     def where(self, test: Callable[[Array], Array]) -> Self:

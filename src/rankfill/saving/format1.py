@@ -153,7 +153,8 @@ def _correction(old: Any, problem: Problem) -> Correction | None:
     leader = _posterior(old.forecast.members[int(old.shares.argmax())], problem)
     lines = old.forecast.selection.lines
     selection = Selection(
-        np.concatenate([lines, np.full_like(lines[:1], UNCHANGED.tail)]), old.forecast.selection.mechanisms
+        np.concatenate([lines, np.full_like(lines[:1], UNCHANGED.tail), 0 * lines[:1]]),
+        old.forecast.selection.mechanisms,
     )
     return Correction(leader, selection, np.ones((1,) * len(problem.shape), bool))
 

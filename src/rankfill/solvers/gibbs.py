@@ -67,7 +67,8 @@ def _drawn_regression(rows: Array, features: Array, rng: np.random.Generator) ->
     root = np.linalg.cholesky(covariance)
     scores = np.linalg.solve(root, slopes.T).T
     strengths, directions = np.linalg.eigh(scores.T @ scores / len(scores))
-    kept = np.clip(1 - 1 / np.maximum(strengths, 1e-9), 0.1, 1)
+    chance = (1 + (scores.shape[1] / len(scores)) ** 0.5) ** 2  # the largest strength that noise gives
+    kept = np.clip(1 - chance / np.maximum(strengths, 1e-9), 0.1, 1)
     drawn = (scores @ directions * kept + np.sqrt(kept) * rng.standard_normal(scores.shape)) @ directions.T
     return features @ (drawn @ root.T).astype(np.float32)
 
