@@ -39,7 +39,7 @@ class Decomposition:
         ``(weights, matrices)`` for matrix, multi-view and CP; ``(core, matrices)`` for Tucker; a list of
         three-way cores for a tensor train.
         """
-        return self._scaled.family.export(self._scaled.model, self._scaled.scale)
+        return self._scaled.factors()
 
     def predict(self, coords: ArrayLike) -> Array:
         """The model's values at the cells in an (n, order) integer array, on the data's device."""

@@ -2,12 +2,12 @@
 
 import warnings
 from collections.abc import Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from rankfill.api.arguments import checked_seed, family_type, model_options, positive_integer
+from rankfill.api.constraints import loss_named, nonnegative_modes, require_values_for
 from rankfill.api.decomposition import Decomposition
 from rankfill.api.notices import ConvergenceWarning, UnderdeterminedWarning, name_slices
 from rankfill.api.opening import open_anywhere
@@ -15,13 +15,14 @@ from rankfill.api.propensity import weighted_cells
 from rankfill.compute.arrays import Array
 from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores
+from rankfill.containers import Opened
 from rankfill.containers.homes import HOST, Home
 from rankfill.observations.support import shortfalls
 from rankfill.solvers.driver import Stop
 from rankfill.solvers.engine import Fitted, unknowns
 from rankfill.solvers.search import MAX_SWEEPS, TOLERANCE, Effort
 from rankfill.solvers.sharded import engine_for
-from rankfill.solvers.shrinkage import STRENGTH
+from rankfill.solvers.shrinkage import STRENGTH, strength_for
 
 
 class Fit(Decomposition):
@@ -79,6 +80,8 @@ def fit(
     model: str,
     rank: int | Sequence[int],
     *,
+    nonnegative: bool | Sequence[int | str] = False,
+    loss: str = "squared",
     weights: Any = None,
     propensity: Any = None,
     views: Sequence[int] | None = None,
@@ -139,6 +142,7 @@ def fit(
     array([300.])
     """
     kind, seed = family_type(model), checked_seed(seed)
+    chosen_loss = loss_named(loss)
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be a number that is not negative; got {tolerance!r}.")
     effort = Effort(positive_integer("max_sweeps", max_sweeps), tolerance)
@@ -146,8 +150,15 @@ def fit(
         opened, home = open_anywhere(data, weights)
         cells = opened.cells if propensity is None else weighted_cells(opened, propensity, seed)
         family = kind.checked(cells.shape, rank, **model_options(kind, views, split))
-        strength = STRENGTH * (1 - cells.count / prod(cells.shape))
-        fitted = engine_for(cells, family.shape, max(family.widths)).fit(family, strength, effort, seed)
+        labels = opened.labels if isinstance(opened, Opened) else None
+        modes = nonnegative_modes(nonnegative, family, cells.shape, labels, chosen_loss)
+        if chosen_loss is None:
+            strength = strength_for(cells.count, cells.shape)
+        else:
+            strength = STRENGTH
+            require_values_for(chosen_loss, cells, labels)
+        engine = engine_for(cells, family.shape, max(family.widths))
+        fitted = engine.fit(family, strength, effort, seed, loss=chosen_loss, nonnegative=modes)
     warn_of_doubts(fitted)
     doubts = []
     if names := name_slices(fitted.support.empty):

@@ -32,7 +32,8 @@ def mode_product(array: Array, matrix: Array, mode: int) -> Array:
     xp, matrix, rows = namespace(array), operand(matrix, array), matrix.shape[0]
     fibres = xp.reshape(array, (-1, size, prod(after)))
     if prod(after) < _NARROW and (prod(after) == 1 or size > _NARROW):  # BLAS is slow on many narrow matrices
-        product = xp.reshape(xp.reshape(fibres.mT, (-1, size)) @ matrix.T, (prod(before), prod(after), rows)).mT
+        flat = xp.reshape(xp.matrix_transpose(fibres), (-1, size))
+        product = xp.matrix_transpose(xp.reshape(flat @ matrix.T, (prod(before), prod(after), rows)))
     else:
         product = matrix @ fibres
     return xp.reshape(product, (*before, rows, *after))
@@ -78,6 +79,12 @@ def left_vectors(matrix: Array) -> Array:
 def narrowed(values: Array, dtype: DTypeLike) -> Array:
     """`values` in a dtype of floats. Half precision ends at 65504, which a fill can well pass."""
     return cast(namespace(values).clip(values, -65504, 65504) if np.dtype(dtype).itemsize == 2 else values, dtype)
+
+
+def unit_columns(matrix: Array) -> tuple[Array, Array]:
+    """The columns' norms, and the columns over them. A column of zeros becomes a constant one."""
+    norms = np.linalg.norm(matrix, axis=0)
+    return norms, np.where(norms > 0, matrix / np.where(norms > 0, norms, 1), len(matrix) ** -0.5)
 
 
 def column_signs(matrix: Array) -> Array:

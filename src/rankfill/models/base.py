@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rankfill.compute.arrays import Array, Shape, narrowed, tiles
+from rankfill.compute.arrays import Array, Shape, narrowed, tiles, unfold
 from rankfill.compute.devices import beside, empty, namespace, tile_factor
 from rankfill.compute.threads import parallel_map, spans
 
@@ -44,6 +44,11 @@ def following(mode: int, order: int) -> list[int]:
 
 def row_kronecker(left: Array, right: Array) -> Array:
     return (left[:, :, None] * right[:, None, :]).reshape(len(left), left.shape[1] * right.shape[1])
+
+
+def row_moment(block: Array) -> Array:
+    """The mean outer product of the rows, in float64."""
+    return np.divide(block.T @ block, len(block), dtype=float)
 
 
 def index_type(shape: Shape) -> type[np.integer[Any]]:
@@ -80,6 +85,10 @@ class Model(ABC):
     def factors(self, scale: float) -> Any:
         """The parameters of `scale` times the array, in TensorLy's layout, in a fixed order and sign."""
 
+    def nonnegative_factors(self, scale: float, modes: Sequence[int]) -> Any:
+        """As `factors`, but with the blocks of these modes kept as they are, apart from order and scale."""
+        raise NotImplementedError
+
     @property
     def shape(self) -> Shape:
         return tuple(map(len, self.blocks))
@@ -105,8 +114,27 @@ class Model(ABC):
     def take(self, slices: Sequence[slice | Array]) -> Self:
         return replace(self, blocks=tuple(block[which] for block, which in zip(self.blocks, slices, strict=True)))
 
+    def moments(self) -> list[Array]:
+        return list(map(row_moment, self.blocks))
+
+    def products(self, reduced: Array, used: int, mode: int) -> Array:
+        """For each slice along `mode` of a whole array, the sum of its values times their design rows.
+
+        `reduced` is the array times the transposed block of the mode `used`, whose axis is moved to the front.
+        """
+        rest = self.with_block(used, np.eye(len(reduced), dtype=reduced.dtype))
+        return unfold(np.moveaxis(reduced, 0, used), mode) @ rest.grid_design(mode).T
+
+    def rescaled(self) -> Self:
+        """As `canonical`, but by positive factors on the columns alone, so that no sign changes."""
+        raise NotImplementedError
+
+    def made_nonnegative(self, modes: Sequence[int]) -> Self:
+        """A model near this one, to start from, with no negative number in these blocks; nor in the core, if all."""
+        raise NotImplementedError
+
     def mean_square(self) -> float:
-        moments = [block.T @ block / len(block) for block in self.blocks]
+        moments = self.moments()
         return float(np.vdot(moments[0], self.design_moment(0, moments)))
 
     def dense(self, scale: float = 1.0, dtype: DTypeLike = np.float64, like: Any = None) -> Array:
@@ -142,6 +170,7 @@ class Family(ABC):
     """All the models of one kind, shape and rank. The shape may merge the data's leading axes into one."""
 
     name: ClassVar[str]
+    can_be_nonnegative: ClassVar[bool] = False
     option: ClassVar[str | None] = None  # the keyword that `checked` and `of_size` also take
     shape: Shape
     rank: Any
@@ -184,6 +213,11 @@ class Family(ABC):
     @abstractmethod
     def reduced(self) -> Family:
         """The same arrays, with each rank lowered to what the shape and the other ranks allow."""
+
+    @property
+    def can_diverge(self) -> bool:
+        """Whether components can grow without bound as they cancel, because no member is the best fit."""
+        return False
 
     def parts(self, mode: int) -> list[Part]:
         return [Part(slice(0, self.shape[mode]), slice(0, self.widths[mode]))]

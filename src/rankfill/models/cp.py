@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rankfill.compute.arrays import Array, Shape, column_signs, orthonormal, unfold
+from rankfill.compute.arrays import Array, Shape, column_signs, orthonormal, unfold, unit_columns
 from rankfill.models.base import Design, Family, Model, following, whole_numbers
 from rankfill.models.tucker import Tucker
 
@@ -20,8 +20,18 @@ _CORE_SWEEPS = 8
 @dataclass(frozen=True, eq=False)
 class CP(Model):
     def grid_design(self, mode: int) -> Array:
-        others = [np.ascontiguousarray(block.T) for n, block in enumerate(self.blocks) if n != mode]
-        return reduce(lambda right, left: (left[:, :, None] * right[:, None]).reshape(len(left), -1), others[::-1])
+        return _khatri_rao(self.blocks[:mode] + self.blocks[mode + 1 :])
+
+    def products(self, reduced: Array, used: int, mode: int) -> Array:
+        before = [self.blocks[n] for n in range(mode) if n != used]
+        after = [self.blocks[n] for n in range(mode + 1, len(self.blocks)) if n != used]
+        rank, size = len(reduced), len(self.blocks[mode])
+        if before:
+            left = _khatri_rao(before)
+            reduced = left[:, None, :] @ reduced.reshape(rank, left.shape[1], -1)
+        if after:
+            reduced = reduced.reshape(rank, size, -1) @ _khatri_rao(after)[:, :, None]
+        return reduced.reshape(rank, size).T
 
     def cell_design(self, mode: int) -> Design:
         from rankfill.models.rows import Lookup
@@ -38,16 +48,37 @@ class CP(Model):
     def canonical(self) -> Self:
         if len(self.blocks) == 2:
             return replace(self, blocks=singular_form(*self.blocks))
-        norms, units = zip(*map(_unit_columns, self.blocks[1:]), strict=True)
+        return self.rescaled()
+
+    def rescaled(self) -> Self:
+        norms, units = zip(*map(unit_columns, self.blocks[1:]), strict=True)
         return replace(self, blocks=(self.blocks[0] * np.prod(norms, axis=0), *units))
 
+    def made_nonnegative(self, modes: Sequence[int]) -> Self:
+        """Each component is turned so that its columns are mostly positive, and then loses its signs."""
+        blocks = list(self.blocks)
+        free = [mode for mode in range(len(blocks)) if mode not in modes]
+        for mode in modes:
+            if free:
+                blocks[free[0]] = blocks[free[0]] * np.where((blocks[mode] ** 3).sum(axis=0) < 0, -1, 1)
+            blocks[mode] = np.abs(blocks[mode])
+        return replace(self, blocks=tuple(blocks))
+
     def factors(self, scale: float) -> tuple[Array, list[Array]]:
-        first, *others = self.canonical().blocks
-        weights, first = _unit_columns(first)
-        signs = [column_signs(block) for block in others]
-        blocks = [first * np.prod(signs, axis=0), *map(np.multiply, others, signs)]
+        return self.canonical()._exported(scale, signed_mode=0)
+
+    def nonnegative_factors(self, scale: float, modes: Sequence[int]) -> tuple[Array, list[Array]]:
+        free = [mode for mode in range(len(self.blocks)) if mode not in modes]
+        return self.rescaled()._exported(scale, signed_mode=min(free, default=0))
+
+    def _exported(self, scale: float, signed_mode: int) -> tuple[Array, list[Array]]:
+        """Each column's largest item is made positive, and one mode takes up the signs."""
+        weights, first = unit_columns(self.blocks[0])
+        blocks = [first, *self.blocks[1:]]
+        signs = [column_signs(block) for block in blocks]
+        signs[signed_mode] = signs[signed_mode] * np.prod(signs, axis=0)
         order = self._order(weights)
-        return scale * weights[order], [block[:, order] for block in blocks]
+        return scale * weights[order], [(block * sign)[:, order] for block, sign in zip(blocks, signs, strict=True)]
 
     def _order(self, weights: Array) -> Array:
         return np.argsort(-weights, kind="stable")
@@ -56,6 +87,7 @@ class CP(Model):
 @dataclass(frozen=True)
 class CPFamily(Family):
     name = "cp"
+    can_be_nonnegative = True
     rank: int
 
     @classmethod
@@ -78,6 +110,10 @@ class CPFamily(Family):
     @property
     def widths(self) -> tuple[int, ...]:
         return (self.rank,) * len(self.shape)
+
+    @property
+    def can_diverge(self) -> bool:
+        return self.rank > 1 and sum(size > 1 for size in self.shape) > 2
 
     def random(self, rng: np.random.Generator) -> CP:
         return CP(tuple(rng.standard_normal((size, self.rank)) for size in self.shape))
@@ -122,17 +158,18 @@ class MatrixFamily(CPFamily):
         return super().of_size(shape, size)
 
 
+def _khatri_rao(blocks: Sequence[Array]) -> Array:
+    """A row for each component, with the outer product of its columns."""
+    rows = [np.ascontiguousarray(block.T) for block in reversed(blocks)]
+    return reduce(lambda right, left: (left[:, :, None] * right[:, None]).reshape(len(left), -1), rows)
+
+
 def singular_form(left: Array, right: Array) -> tuple[Array, Array]:
     """The factors U S and V of the singular value decomposition of ``left @ right.T``."""
     basis, triangle = orthonormal(right)
     left = left @ triangle.T
     rotation = np.linalg.svd(orthonormal(left)[1])[2].T
     return left @ rotation, basis @ rotation
-
-
-def _unit_columns(block: Array) -> tuple[Array, Array]:
-    norms = np.linalg.norm(block, axis=0)
-    return norms, np.where(norms > 0, block / np.where(norms > 0, norms, 1), len(block) ** -0.5)
 
 
 def _decompose(core: Array, rank: int, rng: np.random.Generator) -> CP:

@@ -20,6 +20,7 @@ from rankfill.compute.arrays import (
     mode_products,
     orthonormal,
     unfold,
+    unit_columns,
 )
 from rankfill.models.base import Design, Family, Model, following, row_kronecker, whole_numbers
 
@@ -79,10 +80,53 @@ class Tucker(Model):
         rows, triangle = orthonormal(unfold(model.core, 0).T)
         return replace(model.with_block(0, model.blocks[0] @ triangle.T), core=rows.T.reshape(model.core.shape))
 
+    def rescaled(self) -> Self:
+        norms, units = zip(*map(unit_columns, self.blocks), strict=True)
+        return replace(self, blocks=units, core=self.core * reduce(np.multiply.outer, norms))
+
+    def products(self, reduced: Array, used: int, mode: int) -> Array:
+        array = np.moveaxis(reduced, 0, used)
+        for other in sorted({*range(array.ndim)} - {used, mode}, key=lambda n: self.core.shape[n] / self.shape[n]):
+            array = mode_product(array, self.blocks[other].T, other)
+        return unfold(array, mode) @ unfold(self.core, mode).T
+
+    def made_nonnegative(self, modes: Sequence[int]) -> Self:
+        """Each basis gives way to the non-negative part of its most nearly non-negative turn, and the core follows."""
+        blocks, core = list(self.blocks), self.core
+        for mode in modes:
+            if (blocks[mode] < 0).any():
+                basis = orthonormal(blocks[mode])[0]
+                corners = np.maximum(basis @ np.linalg.pinv(basis[_extreme_rows(basis)]), 0)
+                core = mode_product(core, np.linalg.pinv(corners) @ blocks[mode], mode)
+                blocks[mode] = corners
+        if len(modes) == len(blocks):
+            core = np.maximum(core, 0.1 * np.abs(core))
+        return replace(self, blocks=tuple(blocks), core=core)
+
     def factors(self, scale: float) -> tuple[Array, list[Array]]:
-        model = self.orthogonal()
-        signs = [column_signs(block) for block in model.blocks]
-        return mode_products(scale * model.core, list(map(np.diag, signs))), list(map(np.multiply, model.blocks, signs))
+        return self.orthogonal()._exported(scale)
+
+    def nonnegative_factors(self, scale: float, modes: Sequence[int]) -> tuple[Array, list[Array]]:
+        model = self.rescaled()
+        orders = [
+            np.argsort(-np.linalg.norm(unfold(model.core, n), axis=1), kind="stable") for n in range(self.core.ndim)
+        ]
+        blocks = tuple(block[:, order] for block, order in zip(model.blocks, orders, strict=True))
+        return replace(self, blocks=blocks, core=model.core[np.ix_(*orders)])._exported(scale)
+
+    def _exported(self, scale: float) -> tuple[Array, list[Array]]:
+        signs = [column_signs(block) for block in self.blocks]
+        return mode_products(scale * self.core, list(map(np.diag, signs))), list(map(np.multiply, self.blocks, signs))
+
+
+def _extreme_rows(basis: Array) -> list[int]:
+    """Rows of which the others are nearly positive mixtures: the successive projections of Araujo and others (2001)."""
+    rest, chosen = basis.copy(), []
+    for _ in range(basis.shape[1]):
+        squares = np.einsum("ij,ij->i", rest, rest)
+        chosen.append(int(squares.argmax()))
+        rest -= np.outer(rest @ rest[chosen[-1]], rest[chosen[-1]] / squares.max())
+    return chosen
 
 
 @dataclass(frozen=True)
@@ -91,6 +135,7 @@ class TuckerFamily(Family):
 
     name = "tucker"
     option = "split"
+    can_be_nonnegative = True
     rank: tuple[int, ...]
     whole: Shape = ()
 

@@ -12,6 +12,7 @@ import numpy as np
 from rankfill.compute.arrays import Array, Shape
 from rankfill.compute.devices import namespace
 from rankfill.models import Model
+from rankfill.models.losses import Loss
 
 
 class Equations(NamedTuple):
@@ -33,6 +34,7 @@ class Totals:
     weight: float = 0.0
     largest: float = 0.0
     squares: float = 0.0  # the weighted sum of (value / largest) ** 2
+    total: float = 0.0  # and of value / largest
 
     @classmethod
     def of(cls, values: Array, weights: Array | None, count: int) -> Self:
@@ -41,14 +43,16 @@ class Totals:
         largest = max(float(xp.max(values)), -float(xp.min(values)))
         scaled = xp.reshape(values / (largest or 1.0), (-1,))
         if weights is None:
-            return cls(count, count, largest, float(scaled @ scaled))
-        squares = xp.matmul(scaled * xp.reshape(weights, (-1,)), scaled)
-        return cls(count, float(xp.sum(weights, dtype=xp.float64)), largest, float(squares))
+            return cls(count, count, largest, float(scaled @ scaled), float(xp.sum(scaled)))
+        weighted = scaled * xp.reshape(weights, (-1,))
+        weight = float(xp.sum(weights, dtype=xp.float64))
+        return cls(count, weight, largest, float(xp.matmul(weighted, scaled)), float(xp.sum(weighted)))
 
     def add(self, other: Self) -> None:
         largest = max(self.largest, other.largest)
         if largest:
             self.squares = sum(part.squares * (part.largest / largest) ** 2 for part in (self, other))
+            self.total = sum(part.total * (part.largest / largest) for part in (self, other))
         self.count, self.weight, self.largest = self.count + other.count, self.weight + other.weight, largest
 
 
@@ -91,6 +95,7 @@ class Observed(ABC):
         self.is_zero = totals.squares == 0
         size = 1.0 if self.is_zero else totals.largest * (totals.squares / totals.weight) ** 0.5
         self.scale = max(size, float_info.min)  # so that its inverse is finite
+        self.mean = 0.0 if self.is_zero else totals.total / totals.squares**0.5 / totals.weight**0.5  # over `scale`
         self.weight_scale = totals.weight / totals.count if totals.count else 1.0
 
     @abstractmethod
@@ -103,6 +108,13 @@ class Observed(ABC):
 
         `kicks` times the system's Cholesky factor is added to `right`, so that normal ones give a posterior draw.
         """
+
+    def linearised(self, loss: Loss, model: Model, unit: float) -> tuple["Observed", float]:
+        """The weighted values whose squared error stands in for a loss near the signal `unit` x `model`.
+
+        Their scale is `unit`. The second result is the mean deviance.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def gram_product(self, mode: int, vectors: Array, *, diagonal: bool = False) -> tuple[Array, Array]:
@@ -117,6 +129,12 @@ class Observed(ABC):
 
         The residuals are the values, or zeros if `values` is false, less the Tucker model of `bases` and `core`.
         """
+
+
+def symmetric(gram: Array, width: int) -> Array:
+    """Either layout's Gram matrices in full. The kernels pad them, and fill one triangle."""
+    gram = gram[:, :width, :width]
+    return np.where(np.tri(width, dtype=bool), gram, np.matrix_transpose(gram))
 
 
 def diagonal_boost(dtype: np.dtype[Any]) -> float:

@@ -9,8 +9,9 @@ import numpy as np
 
 from rankfill.compute.arrays import Array, Box, margins, mode_products, tiles, unfold
 from rankfill.compute.devices import cast, less_product, namespace, on_device, on_host, operand, row_dots, tile_factor
-from rankfill.compute.threads import for_each, spans
+from rankfill.compute.threads import for_each, parallel_map, spans
 from rankfill.models import Model
+from rankfill.models.losses import Loss
 from rankfill.observations.base import Equations, Observed, SliceSums, Totals, diagonal_boost
 from rankfill.observations.cells import GappyArray
 from rankfill.observations.tiled import Tiled, sum_over
@@ -95,6 +96,25 @@ class Grid(Observed):
     def solve(self, gram: Array, columns: slice, ridge: Array, right: Array, kicks: Array | None = None) -> Array:
         return solve_full(gram, columns, ridge, right, kicks)
 
+    def linearised(self, loss: Loss, model: Model, unit: float) -> tuple[Observed, float]:
+        targets, weights = np.empty((2, *self.shape), model.dtype)
+
+        def expand(box: Box) -> Array:
+            values, given, seen = self.array.read(box, model.dtype, weight_scale=self.weight_scale)
+            given = seen if given is None else given
+            signal = model.take(box).dense(unit, model.dtype)
+            deviance, shift, weight = loss.expansion(values, signal)
+            np.add(signal, shift, out=targets[box])
+            np.multiply(weight, given, out=weights[box])
+            return np.array([(deviance * given).sum(), weights[box].sum()], float)
+
+        deviance, weight = sum(parallel_map(expand, tiles(self.shape, self.array.tile))) / self.count
+        local = Grid(GappyArray(targets, None, weights), self.totals)
+        local.slice_counts = self.slice_counts
+        local.scale = unit
+        local.weight_scale = float(weight)
+        return local, float(deviance)
+
     def gram_product(self, mode: int, vectors: Array, *, diagonal: bool = False) -> tuple[Array, Array]:
         return self._tiled(self._weighted).gram_product(mode, vectors, diagonal=diagonal)
 
@@ -117,10 +137,15 @@ class Grid(Observed):
         return self._tiled(residuals).project(bases)
 
 
-def solve_full(gram: Array, columns: slice, ridge: Array, right: Array, kicks: Array | None) -> Array:
-    """`Observed.solve`, for Gram matrices that are stored in full."""
+def full_systems(gram: Array, columns: slice, ridge: Array) -> Array:
     systems = gram[:, columns, columns] + ridge
     np.einsum("sii->si", systems)[...] *= diagonal_boost(gram.dtype)
+    return systems
+
+
+def solve_full(gram: Array, columns: slice, ridge: Array, right: Array, kicks: Array | None) -> Array:
+    """`Observed.solve`, for Gram matrices that are stored in full."""
+    systems = full_systems(gram, columns, ridge)
     if kicks is not None:
         right = right + (np.linalg.cholesky(systems) @ kicks[:, :, None])[:, :, 0]
     return np.linalg.solve(systems, right[:, :, None])[:, :, 0]

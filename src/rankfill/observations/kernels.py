@@ -110,6 +110,17 @@ def accumulate(
 
 
 @kernel
+def signals(starts: Array, rows: Array, block: Array, out: Array) -> None:
+    """Each cell's design row times its slice's row of `block`."""
+    for s in range(len(starts) - 1):
+        for cell in range(np.uintp(starts[s]), np.uintp(starts[s + 1])):
+            products = splat(rows, 0)
+            for lane in range(0, rows.shape[1], lanes(rows)):
+                products += load(rows, (cell, lane)) * load(block, (s, lane))
+            out[cell] = total(products)
+
+
+@kernel
 def gram_product(
     starts: Array,
     index: Array,

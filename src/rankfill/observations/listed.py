@@ -1,6 +1,7 @@
 """The layout for few observed cells: one sorted copy for each mode, summed by compiled kernels."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from math import prod
 from typing import Any, Self
@@ -12,6 +13,7 @@ from rankfill.compute.simd import empty_rows, padded
 from rankfill.compute.threads import for_each, parallel_map, spans, thread_count
 from rankfill.models import Model
 from rankfill.models.base import Design, following, index_type
+from rankfill.models.losses import Loss
 from rankfill.models.rows import Lookup, Tables, kronecker_lookup
 from rankfill.observations import kernels
 from rankfill.observations.base import Equations, Observed, SliceSums, Totals, diagonal_boost
@@ -137,6 +139,36 @@ class Listed(Observed):
         kicks = right[:0] if kicks is None else kicks
         kernels.solve(gram, columns.start, ridge, diagonal_boost(gram.dtype), right, kicks, work, solution)
         return solution
+
+    def linearised(self, loss: Loss, model: Model, unit: float) -> tuple[Observed, float]:
+        local = copy(self)
+        local.sorted = {}
+        for mode in self.sorted:  # each copy of the cells gives the same sums
+            local.sorted[mode], deviance, local.weight_scale = self._expanded(loss, model, unit, mode)
+        local.scale = unit
+        return local, deviance
+
+    def _expanded(self, loss: Loss, model: Model, unit: float, mode: int) -> tuple[Sorted, float, float]:
+        """One copy of the cells with weights of mean 1, its mean deviance, and what the mean weight was."""
+        cells, design = self.sorted[mode], model.cell_design(mode)
+        block = padded(unit * model.blocks[mode])
+        targets = np.empty(self.count)
+        weights = np.empty(self.count, np.float32)
+
+        def expand(span: slice) -> float:
+            first, part = cells.shard(span)
+            signal = np.empty(len(part.values), model.dtype)
+            kernels.signals(part.starts, design(part.index), block[first:], signal)
+            deviance, shift, weight = loss.expansion(part.values.astype(model.dtype), signal)
+            given = part.weights if len(part.weights) else 1
+            targets[span] = signal + shift
+            weights[span] = weight * given
+            return float(np.sum(deviance * given))
+
+        deviance = sum(parallel_map(expand, spans(0, self.count, _SHARD_ITEMS // 2 // block.shape[1]))) / self.count
+        mean_weight = float(weights.mean(dtype=float))
+        weights /= mean_weight
+        return Sorted(cells.starts, cells.index, targets, weights), deviance, mean_weight
 
     def gram_product(self, mode: int, vectors: Array, *, diagonal: bool = False) -> tuple[Array, Array]:
         cells, rows = self.sorted[(mode - 1) % len(self.shape)], padded(vectors)

@@ -13,7 +13,7 @@ from rankfill.compute.arrays import Array, Box
 from rankfill.compute.cluster import Task, combined, computed, kept, shared, task
 from rankfill.compute.memory import require_memory
 from rankfill.models import Model
-from rankfill.observations.base import Equations, Observed, SliceSums
+from rankfill.observations.base import Equations, Observed, SliceSums, symmetric
 from rankfill.observations.fibres import has_whole_fibres, stored_bytes, whole_fibres
 from rankfill.observations.grid import Grid, solve_full
 from rankfill.observations.layout import lay_out
@@ -121,8 +121,7 @@ def _added(*parts: _Rows) -> _Rows:
 def _equations(model: Model, mode: int, data: Observed, box: Box) -> _Rows:
     width = model.blocks[mode].shape[1]
     gram, gradient, squares = data.normal_equations(model.take(box), mode)(slice(0, data.shape[mode]))
-    gram = gram[:, :width, :width]  # the kernels pad it, and fill one triangle
-    return _Rows(box[mode].start, [np.tril(gram) + np.tril(gram, -1).mT, gradient, squares])
+    return _Rows(box[mode].start, [symmetric(gram, width), gradient, squares])
 
 
 def _projection(

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from rankfill.compute.arrays import Array, Box, Shape, mode_products, tiles
 from rankfill.compute.devices import at_least, beside, cast, dtype_of, empty, items_at, namespace, on_host
 from rankfill.compute.threads import parallel_map
+from rankfill.models.losses.bernoulli import sigmoid as sigmoid
 from rankfill.models.tucker import Tucker
 from rankfill.observations.base import Unfoldable
 from rankfill.observations.cells import CellList, Cells, GappyArray, cleaned
@@ -73,11 +74,6 @@ class Logits:
 
     def at(self, coords: Array) -> Array:
         return sigmoid(self.logit_at(coords))
-
-
-def sigmoid(logits: Array) -> Array:
-    """Never zero. It is several times quicker than SciPy's in float32."""
-    return 1 / (1 + namespace(logits).exp(-at_least(logits, -80)))
 
 
 def bounded_weights(chances: Array, mean: float) -> Array:

@@ -1,19 +1,21 @@
 """Alternating least squares with shrinkage, sped up by Anderson extrapolation."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from rankfill.compute.arrays import Array, mode_products
 from rankfill.compute.threads import parallel_map, spans
-from rankfill.models import Family, Model
-from rankfill.models.base import Part, following
-from rankfill.observations.base import Observed
+from rankfill.models import Model
+from rankfill.models.base import Part, following, row_moment
+from rankfill.observations.base import symmetric
+from rankfill.observations.grid import full_systems
 from rankfill.solvers.driver import EXACT, State
-from rankfill.solvers.shrinkage import Prior, learn_prior
+from rankfill.solvers.nonnegative import descend_core, solve_rows
+from rankfill.solvers.penalties import Noise, Prior, moment_root
+from rankfill.solvers.problem import Problem
+from rankfill.solvers.residuals import Record, dispersion, unevenness
 
 _CYCLE = 6  # sweeps between extrapolations
 _BATCH_ITEMS = 1 << 18  # Gram items that one batch of slices may hold
@@ -21,94 +23,92 @@ _CORE_STEPS = 3
 _CORE_CONDITION = 1e18
 _CAUTION = 30
 _MANY_CELLS = 100_000
-_SINGLE_CELLS = 20_000  # from this many cells, float32 saves time
 _SINGLE_ERROR = 1e-9  # below this error, or the independence after it, float32 is not precise enough
 _SINGLE_INDEPENDENCE = 1e-3
-
-
-@dataclass(frozen=True)
-class Problem:
-    data: Observed
-    family: Family
-    strength: float  # of the shrinkage
-    first_mode: int = 0
-
-    @cached_property
-    def freedom(self) -> float:
-        """The share of the noise that is left in the residuals."""
-        return max(1 - self.family.dimension / self.data.count, 0.1)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32 if self.data.count >= _SINGLE_CELLS else np.float64)
 
 
 def batches(slices: slice, width: int) -> list[slice]:
     return spans(slices.start, slices.stop, _BATCH_ITEMS // max(width, 12) ** 2)
 
 
-def sweeps(problem: Problem, start: State) -> Iterator[State]:
+def alternating_sweeps(problem: Problem, start: State) -> Iterator[State]:
     """Endless sweeps over the blocks, and then the core."""
     data, model, error, dtype = problem.data, start.model, start.error, problem.dtype
-    chance = min(problem.family.dimension / data.count, 1) / problem.freedom
     if data.count < _MANY_CELLS:  # a guess that is too high can shrink short slices beyond recovery
-        error = min(error, _squared_error(problem, model.astype(dtype)))
-    last_gain, jumped = None, False
+        error = min(error, squared_error(problem, model.astype(dtype)))
+    record = Record(shortest=_CYCLE)
+    spread = start.dispersion
+    last_gain = None
+    jumped = False
     while True:
         if error < _SINGLE_ERROR:
             dtype = np.dtype(float)
-        model, history = model.astype(float).canonical().astype(dtype), []
+        model = problem.conditioned(model).astype(dtype)
+        history = []
         for _ in range(_CYCLE):
-            sweep = _Sweep(problem, model, error)
+            sweep = Sweep(problem, model, error, spread)
+            statistical = max(problem.chance * sweep.error, EXACT)
             # Blocks that are shrunk unequally trade scale for ever, which counts as gain but changes no cell.
-            gain = min(sweep.gain, abs(error - sweep.error)) / max(chance * sweep.error, EXACT)
-            model, error = sweep.model, sweep.error
+            gain = min(sweep.gain, abs(error - sweep.error)) / statistical
+            model, error, spread = sweep.model, sweep.error, sweep.dispersion
             rate = min(gain / last_gain, 0.99) if last_gain else 0.99
+            last_gain = gain
             # A quick fall may be followed by a slow one, unless many residuals show that only noise is left.
             trusted = sweep.unevenness < 1 and data.count >= _MANY_CELLS and not jumped
-            remaining, last_gain = gain * (rate if trusted else _CAUTION) / (1 - rate), gain
+            remaining = gain * (rate if trusted else _CAUTION) / (1 - rate)
+            slack = problem.slack(error, spread, sweep.unevenness)
+            remaining = min(remaining, max(record.recent_change(error), gain * statistical) / slack)
             imprecise = dtype == np.float32 and (error < _SINGLE_ERROR or sweep.independence < _SINGLE_INDEPENDENCE)
-            yield State(model, error, np.inf if imprecise else remaining, sweep.unevenness)
+            yield State(model, error, np.inf if imprecise else remaining, sweep.unevenness, dispersion=spread)
             if imprecise:
                 dtype = np.dtype(float)
                 break
             history.append(model)
         else:
-            jump = _extrapolate(history)
-            if _squared_error(problem, jump) + sweep.penalty(jump) < error + sweep.penalty(model):
-                model, jumped = jump, True
+            jump = problem.feasible(_extrapolate(history))
+            if squared_error(problem, jump) + sweep.penalty(jump) < error + sweep.penalty(model):
+                model = jump
+                jumped = True
 
 
-class _Sweep:
+class Sweep:
     """One update of every block. Errors and gains are per cell."""
 
-    def __init__(self, problem: Problem, model: Model, error: float) -> None:
+    def __init__(
+        self, problem: Problem, model: Model, error: float, spread: float = 1.0, *, known_noise: bool = False
+    ) -> None:
+        """The priors rest on `error` and `spread`. The first is measured anew after each block, unless it is known."""
         self.problem, self.model, self.error = problem, model, error
         self.gain = self.unevenness = 0.0
+        self.dispersion = self.independence = 1.0
         self.priors: list[tuple[int, Part, Prior]] = []
-        moments = [_moment(block) for block in model.blocks]
+        moments = model.moments()
         for mode in (problem.first_mode, *following(problem.first_mode, len(moments))):
-            self._update_block(mode, self.model.design_moment(mode, moments))
-            moments[mode] = _moment(self.model.blocks[mode])
-        # A block whose design spans the whole core has already made the best change to it.
-        if model.core is not None and max(model.core.shape) ** 2 < model.core.size:
+            noise = Noise(max(error if known_noise else self.error, EXACT) / problem.freedom, spread)
+            self._update_block(mode, self.model.design_moment(mode, moments), noise)
+            moments[mode] = row_moment(self.model.blocks[mode])
+        self.dispersion = max(self.dispersion, 1.0)
+        if model.core is None:
+            return
+        if problem.has_nonnegative_core:
+            self._update_nonnegative_core(model.core, moments)
+        # A free block whose design spans the whole core has already made the best change to it.
+        elif problem.nonnegative or max(model.core.shape) ** 2 < model.core.size:
             self._update_core(model.core, moments)
-        self.independence = min(prior.independence for _, _, prior in self.priors)
 
     def penalty(self, model: Model) -> float:
-        return (
-            sum(prior.penalty(model.blocks[mode][part]) for mode, part, prior in self.priors) / self.problem.data.count
-        )
+        total = sum(prior.penalty(model.blocks[mode][part]) for mode, part, prior in self.priors)
+        return total / self.problem.data.count
 
-    def _update_block(self, mode: int, moment: Array) -> None:
+    def _update_block(self, mode: int, moment: Array, noise: Noise) -> None:
         problem, data = self.problem, self.problem.data
-        equations, block = data.normal_equations(self.model, mode), self.model.blocks[mode].copy()
-        counts, noise = data.slice_counts[mode], max(self.error, EXACT) / problem.freedom
-        squares, jobs = np.empty(len(block)), []
-        for part in problem.family.parts(mode):
-            cells, local = int(counts[part.slices].sum()), moment[part.columns, part.columns]
-            prior = learn_prior(block[part], local, noise, problem.strength, cells, len(data.shape))
+        equations = data.normal_equations(self.model, mode)
+        block = self.model.blocks[mode].copy()
+        squares = np.empty(len(block))
+        jobs = []
+        for part, prior in problem.priors(mode, block, moment, noise):
             self.priors.append((mode, part, prior))
+            self.independence = min(self.independence, _independence(moment[part.columns, part.columns]))
             jobs += [(Part(slices, part.columns), prior) for slices in batches(part.slices, len(moment))]
 
         def update(job: tuple[Part, Prior]) -> float:
@@ -117,20 +117,51 @@ class _Sweep:
             gradient = gradient[:, part.columns]
             # Solving for the change corrects the rounding errors of earlier sweeps.
             right = gradient - (block[part] - prior.mean) @ prior.ridge
-            step = data.solve(gram, part.columns, prior.ridge, right)
+            if mode in problem.nonnegative:
+                systems = full_systems(symmetric(gram, len(moment)), part.columns, prior.ridge)
+                step = solve_rows(block[part], systems, right) - block[part]
+                image = np.einsum("sij,sj->si", systems, step)
+            else:
+                step = data.solve(gram, part.columns, prior.ridge, right)
+                image = right
             block[part] += step
-            fall = np.einsum("ij,ij->i", step, 2 * gradient - right + step @ prior.ridge)
+            fall = np.einsum("ij,ij->i", step, 2 * gradient - image + step @ prior.ridge)
             squares[part.slices] = np.maximum(before - fall, 1e-6 * before)  # the difference is no more precise
             return float(np.vdot(step, right))
 
         self.gain += sum(parallel_map(update, jobs)) / data.count
-        self.model, self.error = self.model.with_block(mode, block), float(squares.sum()) / data.count
-        self.unevenness = max(self.unevenness, _unevenness(squares, counts, self.error))
+        self.model = self.model.with_block(mode, block)
+        self.error = float(squares.sum()) / data.count
+        self.unevenness = max(self.unevenness, unevenness(squares, data.slice_counts[mode]))
+        self.dispersion *= dispersion(squares, data.slice_counts[mode], block, moment)
+
+    def _update_nonnegative_core(self, core: Array, moments: list[Array]) -> None:
+        """A line search towards the core that would be best if the gaps were uniform."""
+        data = self.problem.data
+        gradient = data.project(self.model.blocks, core) / data.count
+        direction = descend_core(core, moments, gradient) - core
+        slope = float(np.vdot(direction, gradient))
+        if not slope > 0 or not (curvature := -float(np.vdot(direction, self._change(direction)))) > 0:
+            return
+        length = min(slope / curvature, 1)
+        self._record_fall(length * (2 * slope - length * curvature))
+        self.model = replace(self.model, core=np.maximum(core + length * direction, 0).astype(core.dtype))
+
+    def _change(self, direction: Array) -> Array:
+        """Of the core's gradient, after a step in this direction."""
+        data = self.problem.data
+        length = np.linalg.norm(direction)  # float32 could not hold the square of a tiny step
+        unit = (direction / length).astype(self.model.dtype)
+        return data.project(self.model.blocks, unit, values=False) * (length / data.count)
+
+    def _record_fall(self, fall: float) -> None:
+        self.gain += fall
+        self.error = max(self.error - fall, self.error * 1e-6)
 
     def _update_core(self, core: Array, moments: list[Array]) -> None:
         """Conjugate gradients, preconditioned with the normal equations that uniform gaps would give."""
         data, bases = self.problem.data, self.model.blocks
-        inverses = [_inverse(moment, len(moments)) for moment in moments]
+        inverses = [core_inverse(moment, len(moments)) for moment in moments]
         gradient = data.project(bases, core) / data.count
         direction, last = np.zeros(core.shape), np.inf
         for _ in range(_CORE_STEPS):
@@ -139,25 +170,17 @@ class _Sweep:
             if size <= 0.02 * self.gain:
                 break
             direction, last = step + size / last * direction, size
-            length = np.linalg.norm(direction)  # float32 could not hold the square of a tiny step
-            change = data.project(bases, (direction / length).astype(core.dtype), values=False) * (length / data.count)
+            change = self._change(direction)
             curvature = -float(np.vdot(direction, change))
             if not curvature > 0:
                 break
-            core, gradient = (
-                (core + size / curvature * direction).astype(core.dtype),
-                gradient + size / curvature * change,
-            )
-            self.gain += size**2 / curvature
-            self.error = max(self.error - size**2 / curvature, self.error * 1e-6)
+            core = (core + size / curvature * direction).astype(core.dtype)
+            gradient = gradient + size / curvature * change
+            self._record_fall(size**2 / curvature)
         self.model = replace(self.model, core=core)
 
 
-def _moment(block: Array) -> Array:
-    return np.asarray(block.T @ block, float) / len(block)
-
-
-def _inverse(moment: Array, order: int) -> Array:
+def core_inverse(moment: Array, order: int) -> Array:
     """One mode's part of the core's preconditioner.
 
     The modes' condition numbers multiply. Unless nearly dependent columns are damped more at a higher order, the
@@ -170,14 +193,13 @@ def _inverse(moment: Array, order: int) -> Array:
     return inverse
 
 
-def _unevenness(squares: Array, counts: Array, error: float) -> float:
-    """The slices' chi-square over the most that Gaussian noise is likely to give."""
-    deviations = (squares / max(error, EXACT) - counts) ** 2 / np.maximum(2 * counts, 1)
-    slices = np.count_nonzero(counts)
-    return float(deviations.sum() / (1.5 * slices + 6 * slices**0.5))
+def _independence(moment: Array) -> float:
+    """The smallest share of a design column that the columns before it do not explain."""
+    root = moment_root(moment)
+    return float((root.diagonal() ** 2 / np.einsum("ij,ij->i", root, root)).min())
 
 
-def _squared_error(problem: Problem, model: Model) -> float:
+def squared_error(problem: Problem, model: Model) -> float:
     equations, width = problem.data.normal_equations(model, 0), model.blocks[0].shape[1]
     jobs = batches(slice(0, model.shape[0]), width)
     return sum(parallel_map(lambda slices: float(equations(slices).squares.sum()), jobs)) / problem.data.count

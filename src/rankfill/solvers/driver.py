@@ -31,6 +31,7 @@ class Step(Generic[Iterate]):
     unevenness: float = float("inf")  # how much the error varies between slices; under 1 for plain noise
     sweeps: int = 0
     stop: Stop = Stop.LIMIT
+    dispersion: float = 1.0  # the error where the signal is large, over the mean error
 
 
 State: TypeAlias = Step[Model]

@@ -1,25 +1,27 @@
-"""The whole fit: a spectral start, sweeps, and further starts for as long as the result looks like a local minimum."""
+"""The whole fit: a start, sweeps, and further starts for as long as they can pay."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from rankfill.models import Model
-from rankfill.solvers.alternating import Problem, sweeps
 from rankfill.solvers.driver import EXACT, State, Stop, drive
-from rankfill.solvers.spectral import spectral_start
+from rankfill.solvers.problem import Problem
+from rankfill.solvers.starts import first_start, grown_start, random_start, spectral_start_for, trimmed_start
 
 TOLERANCE = 0.1
 MAX_SWEEPS = 3000
 
 _SURPLUS = 4
-_TRIAL_SWEEPS = 96
-_WIDE_SWEEPS = 30
 _TRIAL_TOLERANCE = 1.0
 _MOST_FAILURES = 6
 _TRIAL_WORK = 4e7  # the work of one sweep, in products, at which a single failed start is affordable
+_CLEAR_GAIN = 0.25  # surplus components that remove this share of the error have surely found something
+
+Sweeps: TypeAlias = Callable[[Problem, State], Iterator[State]]
 
 
 @dataclass(frozen=True)
@@ -30,46 +32,62 @@ class Effort:
     exact: float = EXACT  # the relative squared error that counts as none
 
 
+class Method(NamedTuple):
+    """A kind of sweep, and how many of them a trial gets."""
+
+    sweeps: Sweeps
+    trial: int
+    wide: int  # with surplus components
+    has_many_cells: bool = False  # for each parameter, so that a model is about as good at gaps as at observed cells
+
+
 class Solution(NamedTuple):
     best: State  # its model is in float64, and its sweeps are those of all starts
     start_errors: list[float]
 
 
-def solve(problem: Problem, effort: Effort, rng: np.random.Generator, start: State | None = None) -> Solution:
-    data, family = problem.data, problem.family
-    if data.is_zero:
-        model = family.random(rng).canonical()
+def solve(
+    problem: Problem, method: Method, effort: Effort, rng: np.random.Generator, start: State | None = None
+) -> Solution:
+    if problem.data.is_zero:
+        model = problem.conditioned(random_start(problem, rng))
         return Solution(State(model.with_block(0, 0 * model.blocks[0]), error=0.0, stop=Stop.EXACT), [0.0])
-    wide = replace(problem, family=family.widened(_SURPLUS))
+    wide = replace(problem, family=problem.family.widened(_SURPLUS))
     left = effort.max_sweeps
 
     def descend(problem: Problem, state: State, limit: int, tolerance: float) -> State:
         nonlocal left
-        state = drive(state, sweeps(problem, state), min(limit, left), tolerance, effort.exact)
+        state = drive(state, method.sweeps(problem, state), min(limit, left), tolerance, effort.exact)
         left -= state.sweeps
         return state
 
-    start = start or State(spectral_start(data, family, problem.dtype, rng))
-    best = descend(problem, start, _TRIAL_SWEEPS, effort.tolerance)
-    errors, failures, finished = [best.error], 0, best.stop != Stop.LIMIT
+    best = descend(
+        problem, start or State(first_start(problem, method.has_many_cells, rng)), method.trial, effort.tolerance
+    )
+    errors = [best.error]
+    finished = best.stop != Stop.LIMIT
     patience = _patience(problem) if effort.restarts else 0
+    if method.has_many_cells:
+        patience = min(patience, 1)
+    failures = 0
     for attempt in count():
-        # A component that a fit has missed is strong in some slices and weak in others, unlike noise.
-        settled = best.stop == Stop.EXACT or (best.stop == Stop.CONVERGED and best.unevenness < 1)
-        if settled or failures >= patience or left < 2 * (_WIDE_SWEEPS + _TRIAL_SWEEPS):
+        if failures >= patience or left < 2 * (method.wide + method.trial) or _is_settled(best, problem, method):
             break
         # Surplus components open ways out of a minimum. They are added to the best model and to a new one in turn.
-        if attempt % 2 == 0 and (grown := wide.family.around(best.model, best.error, rng)):
-            state = State(grown, best.error)
+        if attempt % 2 == 0 and (grown := grown_start(wide, best, rng)):
+            state = replace(best, model=grown)
         else:
-            state = State(spectral_start(data, wide.family, problem.dtype, rng) if attempt < 2 else _random(wide, rng))
-        state = descend(wide, state, _WIDE_SWEEPS, _TRIAL_TOLERANCE)
-        state = State(family.trim(state.model.astype(float)), state.error)
-        state = descend(problem, state, _TRIAL_SWEEPS, _TRIAL_TOLERANCE)
+            state = State(spectral_start_for(wide, rng) if attempt < 2 else random_start(wide, rng))
+        state = descend(wide, state, method.wide, _TRIAL_TOLERANCE)
+        if attempt == 0 and not _has_found_more(state, best, problem):
+            break
+        state = replace(state, model=trimmed_start(problem, state.model))
+        state = descend(problem, state, method.trial, _TRIAL_TOLERANCE)
         errors.append(state.error)
         failures = 0 if state.error < 0.98 * best.error else failures + 1
         if state.error < best.error:
-            best, finished = state, state.stop == Stop.EXACT
+            best = state
+            finished = state.stop == Stop.EXACT
     if not finished and left:
         position = errors.index(best.error)
         best = descend(problem, best, left, effort.tolerance)
@@ -77,13 +95,40 @@ def solve(problem: Problem, effort: Effort, rng: np.random.Generator, start: Sta
     return Solution(replace(best, model=best.model.astype(float), sweeps=effort.max_sweeps - left), errors)
 
 
+def _is_settled(best: State, problem: Problem, method: Method) -> bool:
+    """Whether another start could not pay."""
+    # A component that a fit has missed is strong in some slices and weak in others, unlike noise.
+    if best.stop == Stop.EXACT or (best.stop == Stop.CONVERGED and best.unevenness < 1):
+        return True
+    if not method.has_many_cells:
+        return False
+    # With many cells only CP has local minima. A better one trades a component for one that is now in the residuals.
+    return not problem.family.can_diverge or _weakest_component(best.model.astype(float)) > best.error
+
+
+def _weakest_component(model: Model) -> float:
+    """The least rise in the mean squared error from dropping a column of a block, and refitting the rest of it."""
+    moments = model.moments()
+    rises = []
+    for mode, moment in enumerate(moments):
+        design = model.design_moment(mode, moments)
+        inverse = np.linalg.inv(design + np.diag(1e-9 * design.diagonal() + 1e-30))
+        rises.append((moment.diagonal() / inverse.diagonal()).min())
+    return float(min(rises))
+
+
+def _has_found_more(wide: State, best: State, problem: Problem) -> bool:
+    """Whether surplus components gained more than they always do on real data.
+
+    There the spectrum never ends, and each new component is worth nearly as much as the weakest that the fit has.
+    """
+    if problem.chance > _CLEAR_GAIN:  # with so few cells, a short trial shows nothing
+        return True
+    usual = problem.chance * best.dispersion + _SURPLUS * _weakest_component(best.model.astype(float)) / best.error
+    return 1 - wide.error / best.error > min(usual, _CLEAR_GAIN)
+
+
 def _patience(problem: Problem) -> int:
     """How many starts in a row may bring no gain: more for small jobs, and none for large matrices."""
     work = problem.data.count * sum(width * width + 50 for width in problem.family.widths)
     return min(max(int(_TRIAL_WORK / work), 0 if len(problem.data.shape) == 2 else 1), _MOST_FAILURES)
-
-
-def _random(problem: Problem, rng: np.random.Generator) -> Model:
-    """A random model with the data's mean square."""
-    model = problem.family.random(rng)
-    return model.with_block(0, model.blocks[0] / model.mean_square() ** 0.5)

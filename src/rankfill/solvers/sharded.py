@@ -9,6 +9,7 @@ import numpy as np
 
 from rankfill.compute.arrays import Shape
 from rankfill.models import Family
+from rankfill.models.losses import Loss
 from rankfill.observations.base import Observed
 from rankfill.observations.cells import Cells
 from rankfill.observations.sharded import Sharded
@@ -43,6 +44,9 @@ class ShardedEngine(Engine):
         seed: int,
         start: Fitted | None = None,
         first_mode: int = 0,
+        *,
+        loss: Loss | None = None,
+        nonnegative: tuple[int, ...] = (),
     ) -> Fitted:
         shards = self._data.shards
         if shards.drawn.values.dtype.kind == "f":  # no pass is spent on fitting the data's own rounding
@@ -51,9 +55,11 @@ class ShardedEngine(Engine):
         needed = max(_CELLS_PER_PARAMETER * family.dimension, int(2 * max(family.widths) * prod(self.shape) ** 0.5))
         if start is None and shards.drawn.count >= min(needed, shards.count):
             sample = shards.sample(max(4 * needed, _FEWEST_CELLS))
-            start = Engine(sample, self.shape, self._widest).fit(family, STRENGTH, _ON_SAMPLE, seed)
+            start = Engine(sample, self.shape, self._widest).fit(
+                family, STRENGTH, _ON_SAMPLE, seed, nonnegative=nonnegative
+            )
             effort = replace(effort, restarts=False)
-        return super().fit(family, strength, effort, seed, start, first_mode)
+        return super().fit(family, strength, effort, seed, start, first_mode, loss=loss, nonnegative=nonnegative)
 
 
 def engine_for(cells: Cells | Shards, shape: Shape, widest: int) -> Engine:
