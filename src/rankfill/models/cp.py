@@ -8,13 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from rankfill.compute.arrays import Array, Shape, column_signs, orthonormal, unfold, unit_columns
+from rankfill.compute.arrays import Array, Shape, column_signs, left_vectors, orthonormal, unfold, unit_columns
 from rankfill.models.base import Design, Family, Model, following, whole_numbers
 from rankfill.models.tucker import Tucker
 
 _CORE_STARTS = 4  # one start in ten confuses two components
 _SMALL_RANK = 32
 _CORE_SWEEPS = 8
+_TRIM_SWEEPS = 4
+_SMALL_CORE = 40_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,16 +137,14 @@ class CPFamily(Family):
         return CP(tuple(map(np.hstack, zip(narrow.blocks, (first, *others), strict=True))))
 
     def trim(self, wide: CP) -> Model:
-        """Drop, one at a time, the component that the others can best stand in for."""
+        """The closer of two guesses: the components that matter most, or those of the array's compressed core."""
         wide = wide.canonical()
-        overlaps = reduce(np.multiply, [block.T @ block for block in wide.blocks])
-        overlaps += 1e-12 * np.diag(overlaps.diagonal() + overlaps.max() * 1e-12 + 1e-30)
-        kept, scales = np.arange(len(overlaps)), np.ones(len(overlaps))
-        while len(kept) > self.rank:
-            inverse = np.linalg.inv(overlaps[np.ix_(kept, kept)])
-            k = np.argmin(scales**2 / inverse.diagonal())
-            kept, scales = np.delete(kept, k), np.delete(scales - inverse[k] * scales[k] / inverse[k, k], k)
-        return CP((wide.blocks[0][:, kept] * scales, *(block[:, kept] for block in wide.blocks[1:])))
+        guesses = [_without_weakest(wide, self.rank)]
+        if not self.can_diverge:
+            return guesses[0]
+        if self.rank <= sorted(self.shape)[-2] and self.rank ** len(self.shape) <= _SMALL_CORE:
+            guesses.append(_from_core(wide, self.rank))
+        return max((_drawn_to(wide, guess) for guess in guesses), key=lambda found: found[0])[1]
 
 
 @dataclass(frozen=True)
@@ -156,6 +156,55 @@ class MatrixFamily(CPFamily):
         if len(shape) != 2:
             raise ValueError(f"model='matrix' needs two axes, but the shape is {shape}; use 'cp', 'tucker' or 'tt'.")
         return super().of_size(shape, size)
+
+
+def _without_weakest(model: CP, rank: int) -> CP:
+    """Drop, one at a time, the component that the others can best stand in for by changes to one block."""
+    blocks = list(model.blocks)
+    while (width := blocks[0].shape[1]) > rank:
+        grams = [block.T @ block for block in blocks]
+        inverses = [np.linalg.inv(_damped(model.design_moment(mode, grams), 1e-9)) for mode in range(len(blocks))]
+        costs = [gram.diagonal() / inverse.diagonal() for gram, inverse in zip(grams, inverses, strict=True)]
+        mode, k = divmod(int(np.argmin(costs)), width)
+        blocks[mode] = blocks[mode] - np.outer(blocks[mode][:, k], inverses[mode][k] / inverses[mode][k, k])
+        blocks = [np.delete(block, k, axis=1) for block in blocks]
+    return CP(tuple(blocks))
+
+
+def _from_core(model: CP, rank: int) -> CP:
+    """Jennrich's algorithm on the truncated higher-order SVD. It is exact if the array has this rank."""
+    grams = [block.T @ block for block in model.blocks]
+    bases = []
+    for mode, block in enumerate(model.blocks):
+        root = np.linalg.cholesky(_damped(model.design_moment(mode, grams), 1e-12))
+        bases.append(left_vectors(block @ root)[:, :rank])
+    core = CP(tuple(basis.T @ block for basis, block in zip(bases, model.blocks, strict=True))).dense()
+    second, first = np.argsort(core.shape, kind="stable")[-2:].tolist()
+    rng = np.random.default_rng(0)
+    small = _jennrich(core, first, second, CP(tuple(rng.standard_normal((n, rank)) for n in core.shape)), rng)
+    for mode in sorted({*range(core.ndim)} - {first, second}) * 2:
+        design = small.grid_design(mode)
+        block = np.linalg.solve(_damped(design @ design.T, 1e-9), design @ unfold(core, mode).T).T
+        small = small.with_block(mode, block)
+    return CP(tuple(map(np.matmul, bases, small.blocks)))
+
+
+def _drawn_to(target: CP, model: CP) -> tuple[float, CP]:
+    """Some alternating least squares on another CP model: the squared norm that is then explained, and the model."""
+    grams = [block.T @ block for block in model.blocks]
+    overlaps = [wide.T @ block for wide, block in zip(target.blocks, model.blocks, strict=True)]
+    for mode in [*range(len(grams))] * _TRIM_SWEEPS:
+        right = target.blocks[mode] @ model.design_moment(mode, overlaps)
+        block = right @ np.linalg.inv(_damped(model.design_moment(mode, grams), 1e-9))
+        model = model.with_block(mode, block)
+        grams[mode] = block.T @ block
+        overlaps[mode] = target.blocks[mode].T @ block
+    return float(np.vdot(block, right)), model
+
+
+def _damped(gram: Array, share: float) -> Array:
+    diagonal = gram.diagonal()
+    return gram + np.diag(share * (diagonal + 1e-12 * diagonal.max()) + 1e-100)
 
 
 def _khatri_rao(blocks: Sequence[Array]) -> Array:

@@ -18,6 +18,7 @@ from rankfill.observations.tiled import Tiled, sum_over
 
 _TILE_SLICES = 512
 _PAIRS = 1 << 20  # the most products of design items to hold at once
+_NARROW = 12
 _SMALL = 1 << 16  # an array of this size keeps its prepared tiles
 
 
@@ -145,10 +146,39 @@ def full_systems(gram: Array, columns: slice, ridge: Array) -> Array:
 
 def solve_full(gram: Array, columns: slice, ridge: Array, right: Array, kicks: Array | None) -> Array:
     """`Observed.solve`, for Gram matrices that are stored in full."""
+    if kicks is None and _has_many_small_systems(*right.shape):
+        return _eliminate(gram[:, columns, columns], ridge, right)
     systems = full_systems(gram, columns, ridge)
     if kicks is not None:
         right = right + (np.linalg.cholesky(systems) @ kicks[:, :, None])[:, :, 0]
     return np.linalg.solve(systems, right[:, :, None])[:, :, 0]
+
+
+def solve_time(count: int, width: int) -> float:
+    """About how many nanoseconds `solve_full` takes."""
+    return count * width**2 * (3 if _has_many_small_systems(count, width) else 15)
+
+
+def _has_many_small_systems(count: int, width: int) -> bool:
+    return width <= _NARROW and count >= 32 * width
+
+
+def _eliminate(gram: Array, ridge: Array, right: Array) -> Array:
+    """Gaussian elimination on all systems at once. LAPACK spends longer on taking up a small one than on solving it."""
+    width = len(ridge)
+    work = np.empty((width, width + 1, len(right)), right.dtype)
+    np.add(gram.transpose(1, 2, 0), ridge[:, :, None], out=work[:, :width])
+    work[:, width] = right.T
+    for pivot in range(width):
+        work[pivot, pivot] *= diagonal_boost(gram.dtype)
+    for pivot in range(width):
+        row = work[pivot, pivot + 1 :] / work[pivot, pivot]
+        work[pivot + 1 :, pivot + 1 :] -= work[pivot + 1 :, pivot, None] * row
+        work[pivot, pivot + 1 :] = row
+    solution = work[:, width]
+    for pivot in range(width - 1, 0, -1):
+        solution[:pivot] -= work[:pivot, pivot] * solution[pivot]
+    return solution.T
 
 
 def _weighted_grams(design: Array, weights: Array) -> Array:

@@ -141,11 +141,12 @@ class Listed(Observed):
         return solution
 
     def linearised(self, loss: Loss, model: Model, unit: float) -> tuple[Observed, float]:
-        local = copy(self)
-        local.sorted = {}
-        for mode in self.sorted:  # each copy of the cells gives the same sums
-            local.sorted[mode], deviance, local.weight_scale = self._expanded(loss, model, unit, mode)
+        local, last = copy(self), len(self.shape) - 1
+        cells, deviance, local.weight_scale = self._expanded(loss, model, unit, last)
         local.scale = unit
+        local.sorted = {last: cells}
+        for mode in range(last):
+            cells = local.sorted[mode] = cells.by_next_mode(self.shape[mode], self.shape)
         return local, deviance
 
     def _expanded(self, loss: Loss, model: Model, unit: float, mode: int) -> tuple[Sorted, float, float]:

@@ -96,7 +96,8 @@ def shortfalls(family: Family, counts: Sequence[Array]) -> list[Array]:
 
 
 def find_support(cells: Cells, counts: Sequence[Array]) -> Support:
-    pieces = cells.pattern().pieces(max(2 * sum(cells.shape), 4096))
+    longest = max(cells.shape)  # its slices need no links of their own, once the others are linked
+    pieces = cells.pattern().pieces(max(2 * (sum(cells.shape) - longest) + longest // 8, 4096))
     return linked_by((piece.coords for piece in pieces), cells.shape, counts)
 
 

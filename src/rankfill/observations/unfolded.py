@@ -10,7 +10,7 @@ from rankfill.compute.threads import for_each, parallel_map
 from rankfill.models import Model
 from rankfill.observations.grid import Grid
 
-_SMALL = 1 << 21  # up to this many cells, memory is spent to save time: 12 bytes a cell in place of 5
+SMALL = 1 << 21  # up to this many cells, memory is spent to save time: 12 bytes a cell in place of 5
 _TILE = 1 << 17
 _ROWS = 256  # a tile is at least this tall, if the mode is
 
@@ -29,7 +29,7 @@ class Unfolded:
     def __init__(self, grid: Grid, dtype: np.dtype[Any]) -> None:
         self.shape, self.count = grid.shape, grid.count
         self.mode = int(np.argmax(self.shape))
-        self.is_small = prod(self.shape) <= _SMALL
+        self.is_small = prod(self.shape) <= SMALL
         self.is_weighted = grid.array.weights is not None
         self.others = self.shape[: self.mode] + self.shape[self.mode + 1 :]
 

@@ -132,7 +132,7 @@ class Sweep:
         self.gain += sum(parallel_map(update, jobs)) / data.count
         self.model = self.model.with_block(mode, block)
         self.error = float(squares.sum()) / data.count
-        self.unevenness = max(self.unevenness, unevenness(squares, data.slice_counts[mode]))
+        self.unevenness = max(self.unevenness, unevenness(squares, data.slice_counts[mode], problem.load))
         self.dispersion *= dispersion(squares, data.slice_counts[mode], block, moment)
 
     def _update_nonnegative_core(self, core: Array, moments: list[Array]) -> None:

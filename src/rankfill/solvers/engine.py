@@ -1,7 +1,7 @@
 """From checked cells to a fitted model in the data's own shape and units."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -20,19 +20,15 @@ from rankfill.observations.grid import Grid
 from rankfill.observations.layout import lay_out, prefers_grid, prefers_imputing
 from rankfill.observations.support import Support, find_support, slice_counts
 from rankfill.observations.unfolded import Unfolded
-from rankfill.solvers.alternating import alternating_sweeps
 from rankfill.solvers.driver import State, Stop, drive
-from rankfill.solvers.imputing import imputing_sweeps
+from rankfill.solvers.methods import ALTERNATING, solve_by_imputing
 from rankfill.solvers.newton import gauss_newton
+from rankfill.solvers.penalties import ComponentNorms, Penalty, Shrinkage
 from rankfill.solvers.problem import Problem
 from rankfill.solvers.reweighted import reweighted_sweeps
-from rankfill.solvers.search import Effort, Method, Solution, solve
+from rankfill.solvers.search import Effort, solve
 from rankfill.solvers.starts import trimmed_start
 
-_ALTERNATING = Method(alternating_sweeps, trial=96, wide=20)
-_IMPUTING_SWEEPS = 150
-_IMPUTING_ERROR = 1e-6  # a relative squared error below which data may be exact
-_IMPUTING_TOLERANCE = 1e-3
 _LONG_AXIS = 2048
 _FEW_CELLS = 100
 _MANY_CELLS = 20_000
@@ -108,10 +104,14 @@ class Engine:
     def observed(self, family: Family) -> Observed:
         return self._laid_out(prefers_grid(self._packed, family.keeping(self.kept)))
 
+    @cached_property
+    def _grid(self) -> Grid:
+        return Grid(self._packed.as_array())
+
     def _laid_out(self, grid: bool) -> Observed:
         if self._layout is None or self._layout[0] != grid:
             self._layout = None  # frees the old one first
-            self._layout = grid, lay_out(self._packed, grid)
+            self._layout = grid, self._grid if grid else lay_out(self._packed, grid)
         return self._layout[1]
 
     @cached_property
@@ -145,23 +145,29 @@ class Engine:
         # New slices have no rows yet, and only their own systems can find those in one go.
         imputes = first_mode == 0 and prefers_imputing(self._packed, small)
         data = self._grid if imputes else self.observed(family)
-        problem = Problem(data, small, strength, first_mode, nonnegative)
+        problem = Problem(data, small, _penalties(small, strength, data.count), first_mode, nonnegative)
         warm = None if start is None else self._resumed(start, family, problem)
         rng = np.random.default_rng(seed)
-        best, errors = (
-            self._imputed(problem, effort, rng, warm) if imputes else solve(problem, _ALTERNATING, effort, rng, warm)
-        )
+        if imputes:
+            best, errors = solve_by_imputing(problem, Unfolded(self._grid, problem.dtype), lambda: self.observed(family), effort, rng, warm)
+        else:
+            best, errors = solve(problem, ALTERNATING, effort, rng, warm)
         # With very few cells, the residuals that shrinkage leaves pass for noise, and keep it up.
         if best.stop != Stop.EXACT and small.dimension <= data.count <= _FEW_CELLS and not nonnegative:
             exact = gauss_newton(small, best.model, self._packed.as_list(), data.scale)
             if exact.stop == Stop.EXACT:
                 errors[errors.index(best.error)] = exact.error
                 best = replace(exact, sweeps=best.sweeps + exact.sweeps)
-        rmse, *start_rmses = (data.scale * error**0.5 for error in (best.error, *errors))
-        model = self._with_empty_slices(best.model, family)
         return Fitted(
-            *(family, model, data.scale, self.cells.shape, self.support, rmse, best.stop, best.sweeps),
-            tuple(start_rmses),
+            family=family,
+            model=self._with_empty_slices(best.model, family),
+            scale=data.scale,
+            shape=self.cells.shape,
+            support=self.support,
+            rmse=data.scale * best.error**0.5,
+            stop=best.stop,
+            sweeps=best.sweeps,
+            start_rmses=tuple(data.scale * error**0.5 for error in errors),
             nonnegative=nonnegative,
             explained=_explained(best.error, 1 - data.mean**2),
         )
@@ -173,49 +179,27 @@ class Engine:
         model = model.with_block(0, model.blocks[0] * (start.scale / problem.data.scale))
         return State(model, min((start.rmse / problem.data.scale) ** 2, 1))
 
-    @cached_property
-    def _grid(self) -> Grid:
-        return Grid(self._packed.as_array())
-
-    def _imputed(self, problem: Problem, effort: Effort, rng: np.random.Generator, warm: State | None) -> Solution:
-        """Imputing sweeps, and alternating ones for what those cannot finish: exact fits, and the last digits."""
-        method = Method(
-            partial(imputing_sweeps, Unfolded(self._grid, problem.dtype)), trial=24, wide=3, has_many_cells=True
-        )
-        limit = min(effort.max_sweeps, _IMPUTING_SWEEPS)
-        tolerance = max(effort.tolerance, _IMPUTING_TOLERANCE)
-        rough = Effort(limit, tolerance, effort.restarts, max(effort.exact, _IMPUTING_ERROR))
-        best, errors = solve(problem, method, rough, rng, warm)
-        if best.error <= effort.exact or (best.stop == Stop.CONVERGED and tolerance == effort.tolerance):
-            return Solution(best, errors)
-        if best.sweeps == effort.max_sweeps:
-            return Solution(replace(best, stop=Stop.LIMIT), errors)
-        data = self._laid_out(prefers_grid(self._packed, problem.family))
-        rest = replace(
-            effort, max_sweeps=effort.max_sweeps - best.sweeps, restarts=effort.restarts and best.stop == Stop.EXACT
-        )
-        last, later = solve(replace(problem, data=data), _ALTERNATING, rest, rng, best)
-        errors.remove(best.error)
-        return Solution(replace(last, sweeps=best.sweeps + last.sweeps), errors + later)
-
     def _fit_loss(
         self, family: Family, strength: float, effort: Effort, seed: int, loss: Loss, nonnegative: tuple[int, ...]
     ) -> Fitted:
-        """Start from least squares on the loss's expansion about the mean, which has no weights of its own."""
-        data = self.observed(family)
+        """Start from least squares on the loss's expansion about the mean, whose weights are all the same."""
+        small = family.keeping(self.kept)
+        data = self._laid_out(prefers_grid(self._packed, small, True))
         level = loss.signal(data.mean * data.scale)
 
         def targets(values: Array, _: Where) -> Array:
-            return level + loss.expansion(values.astype(float), np.full(values.shape, level)).shift
+            return level + loss.expansion(values.astype(np.float32), np.full(1, level, np.float32)).shift
 
         engine = Engine(self.cells.mapped(targets, np.float32), self.shape, self._widest)
-        rough = replace(effort, max_sweeps=effort.max_sweeps // 2 or 1, tolerance=1.0, exact=_IMPUTING_ERROR)
+        rough = Effort(max(effort.max_sweeps // 2, 1), 1.0, effort.restarts, exact=1e-4)
         first = engine.fit(family, strength, rough, seed, nonnegative=nonnegative)
-        problem = Problem(data, family.keeping(self.kept), strength, nonnegative=nonnegative)
+        # A Gaussian prior biases the large rows of skewed factors, so it is kept as weak as the cells allow.
+        shrinkage = Shrinkage(strength * min(small.dimension / data.count, 1) ** 0.5)
+        problem = Problem(data, small, [shrinkage], nonnegative=nonnegative)
         start = State(first.model.take(self.kept))
         sweeps = reweighted_sweeps(loss, first.scale, problem, start)
-        best = drive(start, sweeps, max(effort.max_sweeps - first.sweeps, 1), effort.tolerance)
-        constant = CP(tuple(np.ones((size, 1)) for size in data.shape))
+        best = drive(start, sweeps, effort.max_sweeps - first.sweeps, effort.tolerance)
+        constant = CP(tuple(np.ones((size, 1), problem.dtype) for size in data.shape))
         fitted = replace(
             first,
             model=self._with_empty_slices(best.model.astype(float), family),
@@ -251,6 +235,12 @@ class Engine:
                     rows[~seen] = rows[seen].mean(axis=0) if seen.any() else 0
             model = model.with_block(mode, block)
         return model
+
+
+def _penalties(family: Family, strength: float, cells: int) -> list[Penalty]:
+    if family.can_diverge:
+        return [Shrinkage(strength), ComponentNorms(min(family.dimension / cells, 1))]
+    return [Shrinkage(strength)]
 
 
 def _explained(error: float, baseline: float) -> float:

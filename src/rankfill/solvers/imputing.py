@@ -21,13 +21,14 @@ from rankfill.solvers.momentum import accelerated
 from rankfill.solvers.nonnegative import descend_columns, descend_core
 from rankfill.solvers.penalties import Noise, Prior
 from rankfill.solvers.problem import Problem
-from rankfill.solvers.residuals import Record, unevenness
+from rankfill.solvers.residuals import Record, stands_clear, unevenness
 
 _STEPS = 4  # make one sweep, and share its priors
 _HEAT = 0.3  # times the first error
 _HOTTEST = 16  # times the present error
 _COOLING = 0.4  # for each sweep
 _COLD = 0.2  # times the present error
+_PASSES = 1
 _STABLE_LENGTH = 1.35  # momentum is stable below this, whatever the gaps
 
 
@@ -51,7 +52,9 @@ def imputing_sweeps(unfolded: Unfolded, problem: Problem, start: State) -> Itera
         run.learn(point, heat)
         slack = problem.slack(point.error, run.noise.dispersion, run.unevenness)
         gain = record.recent_change(point.error) / slack
-        remaining = gain if heat < _COLD * point.error else np.inf
+        # Heat can hold a component down, and the error still, until it has faded.
+        may_stop = heat < _COLD * point.error or stands_clear(point.model, point.error)
+        remaining = gain if may_stop else np.inf
         yield State(point.model, point.error, remaining, run.unevenness, dispersion=run.noise.dispersion)
 
 
@@ -78,10 +81,9 @@ class _Run:
     def learn(self, point: "_Imputed", heat: float) -> None:
         """Measure the noise, and forget the priors that rested on the last measure."""
         squares, dispersion = point.residuals.spread()
-        self.noise = Noise(
-            max(point.error, EXACT) / self.problem.freedom, max(dispersion, 1.0), min(heat, _HOTTEST * point.error)
-        )
-        self.unevenness = max(map(unevenness, squares, self.problem.data.slice_counts))
+        variance = max(point.error, EXACT) / self.problem.freedom
+        self.noise = Noise(variance, max(dispersion, 1.0), min(heat, _HOTTEST * point.error))
+        self.unevenness = max(unevenness(*mode, self.problem.load) for mode in zip(squares, self.problem.data.slice_counts, strict=True))
         self.priors = {}
 
 
@@ -137,7 +139,7 @@ class _Imputed:
             diagonal += 1e-6 * diagonal + (1e-12 * diagonal.max() + 1e-30)
             right = gradient[part] - (rows - prior.mean) @ prior.ridge
             if mode in run.problem.nonnegative:
-                rows[...] = descend_columns(rows, system, right)
+                rows[...] = descend_columns(rows, system, right, _PASSES)
             else:
                 rows += right @ np.linalg.inv(system)
         return block

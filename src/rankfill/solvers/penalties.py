@@ -1,6 +1,6 @@
 """Penalties on a model's parameters. Each offers the solvers a Gaussian prior for the rows of one block.
 
-To add one, write a class with a `prior` method, and list it in `Problem.penalties`.
+To add one, write a class with a `prior` method, and give it to a `Problem`.
 """
 
 from collections.abc import Sequence
@@ -84,14 +84,14 @@ class ComponentNorms:
     """The sum of the CP components' squared norms, which keeps pairs of them from growing and cancelling.
 
     The measure is that of Phan, Tichavsky and Cichocki's error-preserving correction. Its weight is the fit's
-    statistical error, `chance` x variance, so the squared bias that it brings is at most a quarter of that error.
+    statistical error, `load` x variance, so the squared bias that it brings is at most a quarter of that error.
     """
 
-    chance: float  # parameters for each observed cell
+    load: float  # parameters for each observed cell
 
     def prior(self, block: Block, noise: Noise) -> Prior:
         count, width = block.rows.shape
-        weight = (self.chance * noise.variance + noise.heat) * block.cells / count
+        weight = (self.load * noise.variance + noise.heat) * block.cells / count
         dtype = block.rows.dtype
         return Prior(np.zeros(width, dtype), np.diag(weight * block.moment.diagonal()).astype(dtype))
 

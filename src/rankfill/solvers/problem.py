@@ -1,5 +1,6 @@
 """What the sweeps minimise: a family's squared error on some cells, with penalties and constraints."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from rankfill.models import Family, Model
 from rankfill.models.base import Part
 from rankfill.observations.base import Observed
 from rankfill.solvers.driver import EXACT
-from rankfill.solvers.penalties import Block, ComponentNorms, Noise, Penalty, Prior, Shrinkage, joint_prior
+from rankfill.solvers.penalties import Block, Noise, Penalty, Prior, joint_prior
 
 _SINGLE_CELLS = 20_000  # from this many cells, float32 saves time
 _MEAN_SHARE = 0.1  # of the mean square. Centred factors give about one over the number of cells.
@@ -22,25 +23,24 @@ _MISFIT = 0.2  # at the default tolerance, gains of under 1% in the RMSE then en
 class Problem:
     data: Observed
     family: Family
-    strength: float  # of the shrinkage
+    penalties: Sequence[Penalty]
     first_mode: int = 0
     nonnegative: tuple[int, ...] = ()  # the modes whose blocks may not be negative
 
     @cached_property
+    def load(self) -> float:
+        """The number of parameters for each cell, up to 1."""
+        return min(self.family.dimension / self.data.count, 1)
+
+    @cached_property
     def freedom(self) -> float:
         """The share of the noise that is left in the residuals."""
-        return max(1 - self.family.dimension / self.data.count, 0.1)
+        return max(1 - self.load, 0.1)
 
     @cached_property
     def chance(self) -> float:
         """The fit's own squared error, over that of its residuals, if those are plain noise."""
-        return min(self.family.dimension / self.data.count, 1) / self.freedom
-
-    @cached_property
-    def penalties(self) -> list[Penalty]:
-        if self.family.can_diverge:
-            return [Shrinkage(self.strength), ComponentNorms(self.chance * self.freedom)]
-        return [Shrinkage(self.strength)]
+        return self.load / self.freedom
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -12,16 +12,18 @@ from rankfill.solvers.problem import Problem
 from rankfill.solvers.residuals import Record
 
 _SAFE_LENGTH = 0.25
+_MISFIT_DEVIANCE = 1.5  # the right model leaves a mean deviance of under 1.4
 
 
 def reweighted_sweeps(loss: Loss, unit: float, problem: Problem, start: State) -> Iterator[State]:
     """Endless sweeps for a model of the loss's signal over `unit`. A state's error is the mean deviance."""
-    record = Record(shortest=2)
+    record = Record(shortest=1)
     model = start.model.astype(problem.dtype)
     for point in accelerated(problem, model, lambda at, _: _Reweighted(loss, unit, problem, at), 1.0, _SAFE_LENGTH):
         # The loss says how large the noise is: each parameter removes a deviance of 1 by chance.
-        statistical = problem.chance * max(point.error, 1)
-        yield State(point.model, point.error, record.recent_change(point.error) / statistical, unevenness=0.0)
+        unevenness = point.error / _MISFIT_DEVIANCE
+        slack = problem.slack(max(point.error, 1), 1.0, unevenness)
+        yield State(point.model, point.error, record.recent_change(point.error) / slack, unevenness)
 
 
 class _Reweighted:

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from rankfill.models import Model
 from rankfill.solvers.driver import EXACT, State, Stop, drive
 from rankfill.solvers.problem import Problem
+from rankfill.solvers.residuals import stands_clear, weakest_component
 from rankfill.solvers.starts import first_start, grown_start, random_start, spectral_start_for, trimmed_start
 
 TOLERANCE = 0.1
@@ -55,15 +55,15 @@ def solve(
     wide = replace(problem, family=problem.family.widened(_SURPLUS))
     left = effort.max_sweeps
 
-    def descend(problem: Problem, state: State, limit: int, tolerance: float) -> State:
+    def descend(run: Iterator[State], state: State, limit: int, tolerance: float) -> State:
         nonlocal left
-        state = drive(state, method.sweeps(problem, state), min(limit, left), tolerance, effort.exact)
+        state = drive(state, run, min(limit, left), tolerance, effort.exact)
         left -= state.sweeps
         return state
 
-    best = descend(
-        problem, start or State(first_start(problem, method.has_many_cells, rng)), method.trial, effort.tolerance
-    )
+    start = start or State(first_start(problem, method.has_many_cells, rng))
+    best_run = method.sweeps(problem, start)
+    best = descend(best_run, start, method.trial, effort.tolerance)
     errors = [best.error]
     finished = best.stop != Stop.LIMIT
     patience = _patience(problem) if effort.restarts else 0
@@ -78,19 +78,21 @@ def solve(
             state = replace(best, model=grown)
         else:
             state = State(spectral_start_for(wide, rng) if attempt < 2 else random_start(wide, rng))
-        state = descend(wide, state, method.wide, _TRIAL_TOLERANCE)
+        state = descend(method.sweeps(wide, state), state, method.wide, _TRIAL_TOLERANCE)
         if attempt == 0 and not _has_found_more(state, best, problem):
             break
         state = replace(state, model=trimmed_start(problem, state.model))
-        state = descend(problem, state, method.trial, _TRIAL_TOLERANCE)
+        run = method.sweeps(problem, state)
+        state = descend(run, state, method.trial, _TRIAL_TOLERANCE)
         errors.append(state.error)
         failures = 0 if state.error < 0.98 * best.error else failures + 1
         if state.error < best.error:
             best = state
-            finished = state.stop == Stop.EXACT
+            best_run = run
+            finished = state.stop in (Stop.EXACT, Stop.DIVERGED)
     if not finished and left:
         position = errors.index(best.error)
-        best = descend(problem, best, left, effort.tolerance)
+        best = descend(best_run, best, left, effort.tolerance)
         errors[position] = best.error
     return Solution(replace(best, model=best.model.astype(float), sweeps=effort.max_sweeps - left), errors)
 
@@ -102,19 +104,8 @@ def _is_settled(best: State, problem: Problem, method: Method) -> bool:
         return True
     if not method.has_many_cells:
         return False
-    # With many cells only CP has local minima. A better one trades a component for one that is now in the residuals.
-    return not problem.family.can_diverge or _weakest_component(best.model.astype(float)) > best.error
-
-
-def _weakest_component(model: Model) -> float:
-    """The least rise in the mean squared error from dropping a column of a block, and refitting the rest of it."""
-    moments = model.moments()
-    rises = []
-    for mode, moment in enumerate(moments):
-        design = model.design_moment(mode, moments)
-        inverse = np.linalg.inv(design + np.diag(1e-9 * design.diagonal() + 1e-30))
-        rises.append((moment.diagonal() / inverse.diagonal()).min())
-    return float(min(rises))
+    # With many cells only CP has local minima.
+    return not problem.family.can_diverge or stands_clear(best.model, best.error)
 
 
 def _has_found_more(wide: State, best: State, problem: Problem) -> bool:
@@ -124,7 +115,7 @@ def _has_found_more(wide: State, best: State, problem: Problem) -> bool:
     """
     if problem.chance > _CLEAR_GAIN:  # with so few cells, a short trial shows nothing
         return True
-    usual = problem.chance * best.dispersion + _SURPLUS * _weakest_component(best.model.astype(float)) / best.error
+    usual = problem.chance * best.dispersion + _SURPLUS * weakest_component(best.model) / best.error
     return 1 - wide.error / best.error > min(usual, _CLEAR_GAIN)
 
 

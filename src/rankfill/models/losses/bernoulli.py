@@ -7,6 +7,7 @@ from rankfill.compute.devices import at_least, namespace
 from rankfill.models.losses.base import Expansion
 
 _LEAST_CHANCE = 1e-6
+_WIDEST = 60.0  # log-odds whose odds float32 can hold
 _LONGEST_SHIFT = 50.0
 
 
@@ -35,8 +36,9 @@ class Bernoulli:
 
         A cell that is confidently wrong has almost no curvature. It is given more, which leaves its slope as it is.
         """
-        chance = sigmoid(signal)
-        miss = values - chance
-        weight = np.maximum(chance * (1 - chance), np.abs(miss) / _LONGEST_SHIFT + _LEAST_CHANCE)
-        softplus = np.maximum(signal, 0) + np.log(1 + np.exp(-np.abs(signal)))
-        return Expansion(2 * (softplus - values * signal), miss / weight, weight)
+        sign = 2 * values - 1
+        odds_against = np.exp(np.clip(-sign * signal, -_WIDEST, _WIDEST))
+        total = 1 + odds_against
+        miss = odds_against / total
+        weight = miss * np.maximum(1 / total, 1 / _LONGEST_SHIFT)
+        return Expansion(2 * np.log(total), sign * miss / weight, weight)
