@@ -25,6 +25,9 @@ from rankfill.rank.pattern import Basis, Finding, Pattern
 Value = TypeVar("Value")
 
 _BASES = {Basis.COUNTING: "counting", Basis.EXACT: "exact arithmetic", Basis.NUMERICAL: "numerical evidence"}
+_WITH_NOISE = (
+    "For noisy data this says only whether the cells are placed to pin the model down, not that its rank is right."
+)
 _QUESTIONS = ("Finitely many completions", "finite"), ("An exact completion bounds the true rank", "bounds_rank")
 
 
@@ -129,7 +132,7 @@ class Certificate:
                     lines += [f"  {reason}" for reason in reasons]
             except UndecidedError as error:
                 lines.append(f"{question}: undecided. {error}")
-        return "\n".join(lines)
+        return "\n".join([*lines, _WITH_NOISE])
 
     def _why_not_finite(self) -> list[str]:
         labels = self._labels if len(self.thin_slices) == len(self.shape) else None

@@ -3,27 +3,42 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rankfill.api.arguments import checked_seed, family_type, model_options, positive_integer
 from rankfill.api.certify import Certificate
 from rankfill.api.decomposition import Decomposition
 from rankfill.api.fit import Fit
 from rankfill.api.notices import UnderdeterminedWarning
+from rankfill.api.plots import draw_evidence
 from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores
 from rankfill.containers import Opened, open_data
 from rankfill.models import Rank
 from rankfill.observations.cells import Cells
+from rankfill.rank.evidence import Row, evidence
 from rankfill.rank.numerical import UndecidedError
+from rankfill.rank.offenders import lies_below
 from rankfill.rank.pattern import Pattern
 from rankfill.rank.search import Search
 from rankfill.rank.verdict import Status, Verdict, judge
 from rankfill.solvers.engine import Fitted
 from rankfill.tuning.ranks import MAX_RANK, Ladder
+
+_FORMATS: dict[Any, Any] = {
+    "held_out_error": "{:.4g}".format,
+    "standard_error": "{:.2g}".format,
+    "behind_best": "{:.1f}".format,
+    "agreement": "{:.2f}".format,
+    "core_consistency": lambda share: f"{share:.2f}" if share >= 0 else "< 0",
+    "stable": lambda stable: "yes" if stable else "no",
+}
 
 
 class RankFinding:
@@ -33,6 +48,9 @@ class RankFinding:
     ----------
     model : str
     rank : int or tuple of int
+        For noisy data, the lowest rank that predicts held-out cells as well as any.
+    is_noisy : bool
+        Whether no rank was found to fit exactly. Printing then shows `table` and `stable_rank`.
     status : str
         ``"exact"``, ``"upper bound"`` or ``"estimate"``.
     reason : str
@@ -45,11 +63,43 @@ class RankFinding:
     """
 
     def __init__(
-        self, model: str, verdict: Verdict, rounding: float, fit: Fit | None, certificate: Certificate | None
+        self, search: Search, verdict: Verdict, fitted: Fitted | None, fit: Fit | None, certificate: Certificate | None
     ) -> None:
-        self.model, self.fit, self.certificate, self._rounding = model, fit, certificate, rounding
+        self.model: str = search.ladder.kind.name
         self.rank: Rank = verdict.rank
-        self.status, self.reason, self.lower_bound = str(verdict.status), verdict.reason, verdict.lower_bound
+        self.status = str(verdict.status)
+        self.reason = verdict.reason
+        self.lower_bound = verdict.lower_bound
+        self.fit = fit
+        self.certificate = certificate
+        self.is_noisy = verdict.status == Status.ESTIMATE and not (fitted and search.is_exact(fitted))
+        self._family = fitted.family if fitted else None
+        self._rounding = search.rounding
+        # A new one holds none of the search's copies of the data, unless its scores are likely to be asked for.
+        self._search = search if self.is_noisy else replace(search)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The evidence on each rank. It takes a few fits for each row, which are made when it is first asked for.
+
+        ``held_out_error`` is an RMSE, with its ``standard_error``; ``behind_best`` is its distance from the lowest, in
+        standard errors of that difference. ``agreement`` runs from 0 to 1, between fits to two halves of the cells.
+        ``core_consistency`` is for CP, and the lower of theirs. A rank is ``stable`` if those are both at least 0.9.
+        """
+        with all_cores(), progress("Weighing the ranks"):
+            rows = evidence(self._search, self._family)
+        table = pd.DataFrame(rows, columns=Row._fields)
+        return table.drop(columns="rank").set_axis(pd.Index(table["rank"], name="rank", tupleize_cols=False))
+
+    @property
+    def stable_rank(self) -> Rank:
+        """The highest stable rank of `table` that is not above `rank`, or zero: the one whose components to read."""
+        stable = self.table.index[self.table["stable"].to_numpy(bool)].tolist()
+        return next((rank for rank in reversed(stable) if lies_below(rank, self.rank)), _zero_like(self.rank))
+
+    def plot(self, figure: Any = None) -> Any:
+        """Draw `table` on a Matplotlib figure, by default a new one of pyplot's, and return the figure."""
+        return draw_evidence(self.table, self.rank, self.stable_rank, figure)
 
     @property
     def assumptions(self) -> str:
@@ -62,7 +112,11 @@ class RankFinding:
 
     def __repr__(self) -> str:
         least = f", at least {self.lower_bound}" if self.status != Status.EXACT and np.any(self.lower_bound) else ""
-        return f"The {self.model} rank is {self.rank} ({self.status}{least})\n{self.reason}.\n{self.assumptions}"
+        lines = [f"The {self.model} rank is {self.rank} ({self.status}{least})", f"{self.reason}."]
+        if self.is_noisy and len(self.table):
+            lines.append(f"The highest rank whose components are stable is {self.stable_rank}.")
+            lines.append(self.table.dropna(axis=1, how="all").reset_index().to_string(index=False, formatters=_FORMATS))
+        return "\n".join([*lines, self.assumptions])
 
 
 def determine_rank(
@@ -137,7 +191,7 @@ def determine_rank(
             with suppress(UndecidedError):
                 if exact is not None and pattern(exact := search.trimmed(exact)).redundant.value:
                     fitted = exact
-        zero: Rank = (0,) * np.size(rank) if np.ndim(rank := ladder.at(1).rank) else 0
+        zero = _zero_like(ladder.at(1).rank)
         if search.engine.observed(ladder.at(1)).is_zero:
             fitted, verdict = None, Verdict(zero, Status.EXACT, "Every observed cell is zero", zero)
         elif fitted is not None and search.is_exact(fitted):
@@ -145,12 +199,16 @@ def determine_rank(
         else:
             verdict = Verdict(zero if fitted is None else fitted.family.rank, Status.ESTIMATE, reason)
     if fitted is None:
-        return RankFinding(kind.name, verdict, rounding, None, None)
+        return RankFinding(search, verdict, None, None, None)
     if completion is None and verdict.status == Status.ESTIMATE and ladder.is_at_limit(fitted.family):
         message = f"The estimate {verdict.rank} is at the limit of the search. Raise max_rank."
         warnings.warn(message, UnderdeterminedWarning, stacklevel=2)
     certificate = Certificate(pattern(fitted), cells.shape, opened.labels)
-    return RankFinding(kind.name, verdict, rounding, Fit(fitted, opened.dtype), certificate)
+    return RankFinding(search, verdict, fitted, Fit(fitted, opened.dtype, labels=opened.labels), certificate)
+
+
+def _zero_like(rank: Rank) -> Rank:
+    return (0,) * len(rank) if isinstance(rank, tuple) else 0
 
 
 def _opened_completion(completion: Any, opened: Opened) -> Cells:

@@ -15,7 +15,7 @@ from rankfill.api.propensity import weighted_cells
 from rankfill.compute.arrays import Array
 from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores
-from rankfill.containers import Opened
+from rankfill.containers import Labels, Opened
 from rankfill.containers.homes import HOST, Home
 from rankfill.observations.support import shortfalls
 from rankfill.solvers.driver import Stop
@@ -32,6 +32,10 @@ class Fit(Decomposition):
     ----------
     rmse : float
         The root of the weighted mean squared residual on the observed cells. It is not the error on the gaps.
+    explained_variance : float
+        The share of the observed cells' variance about their mean that the fit removes; for a loss other than squares,
+        the share of their deviance. NaN for constant data.
+    loss : str
     stop : str
         Why the fit ended: ``"exact"``, ``"converged"``, ``"sweep limit"`` or ``"diverged"``.
     converged : bool
@@ -42,8 +46,10 @@ class Fit(Decomposition):
         The `rmse` that each start reached. The lowest is kept; a wide spread shows local minima.
     """
 
-    def __init__(self, fitted: Fitted, dtype: np.dtype[Any], home: Home = HOST) -> None:
-        super().__init__(fitted, dtype, home)
+    def __init__(self, fitted: Fitted, dtype: np.dtype[Any], home: Home = HOST, labels: Labels | None = None) -> None:
+        super().__init__(fitted, dtype, home, labels)
+        self.loss = fitted.loss.name if fitted.loss else "squared"
+        self.explained_variance = fitted.explained
         self._fitted = fitted
         self.rmse, self.stop, self.sweeps = fitted.rmse, str(fitted.stop), fitted.sweeps
         self.converged = fitted.stop in (Stop.EXACT, Stop.CONVERGED)
@@ -67,6 +73,9 @@ class Fit(Decomposition):
             super().__repr__(),
             f"RMSE {self.rmse:.4g} on the observed cells; stopped after {self.sweeps} sweeps: {self.stop}",
         ]
+        if not np.isnan(self.explained_variance):
+            measure = "variance" if self.loss == "squared" else f"{self.loss.title()} deviance"
+            lines.append(f"It explains {self.explained_variance:.2%} of their {measure}")
         if max(self.start_rmses) > 1.02 * self.rmse:
             lines.append(f"The starts disagree: their RMSEs are {', '.join(f'{e:.4g}' for e in self.start_rmses)}")
         for kind, slices in (("Empty", self.empty_slices), ("Thin", self.thin_slices)):
@@ -92,8 +101,8 @@ def fit(
 ) -> Fit:
     """Fit one low-rank model to the observed cells.
 
-    The fit is weighted least squares, with each slice drawn towards the others as far as the noise and the
-    share of gaps warrant. On exact data, and on data with no gaps, it is plain least squares.
+    By default the fit is weighted least squares, with each slice drawn towards the others as far as the noise and
+    the share of gaps warrant, and CP's components kept from diverging. On exact data it is plain least squares.
 
     Parameters
     ----------
@@ -104,6 +113,12 @@ def fit(
     rank : int or tuple of int
         An integer for matrix and CP, ``(r1, r2, joint)`` for multi-view, one for each compressed axis for
         Tucker, and one between each two axes for a tensor train. A lone integer stands for all of a tuple.
+    nonnegative : bool or list of axes
+        For matrix, CP and Tucker: allow no negative number in any factor, or in those of some axes, given by number
+        or name. A Tucker core is non-negative if all the factors are.
+    loss : {"squared", "poisson", "bernoulli"}
+        Poisson is for counts, whose rates are the model; its factors are non-negative. Bernoulli is for zeros and
+        ones, whose log-odds are the model. Both need the data in memory.
     weights : array, optional
         Each cell's weight in the loss; 0 makes it a gap. An array that broadcasts to the data's shape or, for
         listed and sparse data, one number for each stored cell. For lazy rows, a column's name.
@@ -119,7 +134,8 @@ def fit(
     max_sweeps : int
         The limit for all starts together.
     tolerance : float
-        Sweeps end when the squared distance still to go is this share of the fit's own statistical error.
+        Sweeps end when the squared distance still to go is this share of the fit's own statistical error or,
+        where the residuals are not plain noise, of a fifth of their mean square if that is more.
         Lower it to compare factors digit by digit.
 
     Returns
@@ -170,7 +186,7 @@ def fit(
         )
     if doubts:
         warnings.warn(" ".join(doubts), UnderdeterminedWarning, stacklevel=2)
-    return Fit(fitted, opened.dtype, home)
+    return Fit(fitted, opened.dtype, home, labels)
 
 
 def warn_of_doubts(fitted: Fitted, stacklevel: int = 3) -> None:

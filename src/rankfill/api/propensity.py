@@ -23,16 +23,15 @@ from rankfill.containers.devices import per_cell_on_device
 from rankfill.containers.homes import HOST, Home
 from rankfill.containers.lazy import OpenedShards
 from rankfill.models.tucker import TuckerFamily
-from rankfill.observations.base import Unfoldable
 from rankfill.observations.cells import CellList, Cells
 from rankfill.observations.entries import checked_coords
 from rankfill.observations.shards import Shards
 from rankfill.propensity import convex
-from rankfill.propensity.chances import Chances, Logits, Tabled, reweighted, sigmoid, weighted
+from rankfill.propensity.chances import Chances, Logits, Tabled, sigmoid, weighted
 from rankfill.propensity.diagnostics import LEVEL, Diagnosis, effective_share
 from rankfill.propensity.nonconvex import MAX_RANK, estimate_nonconvex
 from rankfill.propensity.patterns import Mask, pattern_of
-from rankfill.propensity.sharded import estimate_on_shards, reweighted_shards, shared_out, weighted_shards, whole_mask
+from rankfill.propensity.sharded import estimate_on_shards, shared_out, weighted_shards, whole_mask
 
 _WEIGHED_CELLS = 1_000_000
 
@@ -212,35 +211,33 @@ def _warn_unless(settled: bool) -> None:
 def open_propensity(propensity: Any, opened: Opened, seed: int) -> Chances | Array:
     """What a user gave as `propensity`, for these cells; None asks for an estimate."""
     cells = opened.cells
-    if propensity is None or isinstance(propensity, Propensity):
-        return _estimated(propensity, cells, seed)
+    if is_estimate(propensity):
+        return estimated_chances(propensity, cells, seed)
     if on_device(cells.values):
         return Tabled(per_cell_on_device("propensity", propensity, cells.values))
     array = per_cell("propensity", propensity, opened)
     return array if isinstance(cells, CellList) else Tabled(array)
 
 
-def _estimated(propensity: Propensity | None, cells: Cells | Shards, seed: int) -> Chances:
+def is_estimate(propensity: Any) -> bool:
+    return propensity is None or isinstance(propensity, Propensity)
+
+
+def estimated_chances(propensity: Propensity | None, cells: Cells | Shards, seed: int) -> Chances:
     propensity = propensity or by_nonconvex_method(cells, None, MAX_RANK, np.random.default_rng(seed))
     if propensity.shape != cells.shape:
         raise ValueError(f"propensity was estimated for the shape {propensity.shape}, but data has {cells.shape}.")
     return propensity._chances
 
 
-def _per_shard(propensity: Any, opened: OpenedShards, seed: int) -> list[Task]:
-    if propensity is None or isinstance(propensity, Propensity):
-        return shared_out(_estimated(propensity, opened.cells, seed), opened.cells)
+def per_shard(propensity: Any, opened: OpenedShards, seed: int) -> list[Task]:
+    if is_estimate(propensity):
+        return shared_out(estimated_chances(propensity, opened.cells, seed), opened.cells)
     arrays = opened.source.per_shard("propensity", propensity, opened.weights)
     return [task(Tabled, array) for array in arrays] if opened.cells.gridded else arrays
 
 
 def weighted_cells(opened: Opened | OpenedShards, propensity: Any, seed: int) -> Cells | Shards:
     if isinstance(opened, OpenedShards):
-        return weighted_shards(opened.cells, _per_shard(propensity, opened, seed))
+        return weighted_shards(opened.cells, per_shard(propensity, opened, seed))
     return weighted(opened.cells, open_propensity(propensity, opened, seed))
-
-
-def reweighted_array(opened: Opened | OpenedShards, propensity: Any, seed: int) -> Unfoldable:
-    if isinstance(opened, OpenedShards):
-        return reweighted_shards(opened.cells, _per_shard(propensity, opened, seed))
-    return reweighted(opened.cells, open_propensity(propensity, opened, seed))

@@ -9,6 +9,7 @@ from cyclopts import App, Parameter
 from rankfill import __version__
 from rankfill.cli.apply import apply
 from rankfill.cli.complete import complete
+from rankfill.cli.fit import fit
 from rankfill.cli.inspect import inspect
 from rankfill.cli.rank import rank
 
@@ -23,6 +24,7 @@ app = App(
 app.command(complete)
 app.command(apply)
 app.command(inspect)
+app.command(fit)
 app.command(rank)
 
 

@@ -8,7 +8,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import rankfill
+from rankfill.cli.fit import implied_model
 from rankfill.cli.source import ModelName, Reading, integers
+from rankfill.cli.target import Outputs
 
 
 def rank(
@@ -20,6 +22,7 @@ def rank(
     max_rank: int = 100,
     views: str | None = None,
     split: int | None = None,
+    plot: Path | None = None,
     json: bool = False,
     seed: int = 0,
 ) -> None:
@@ -37,22 +40,32 @@ def rank(
         For the multi-view model: the columns in the two views, such as 60,40.
     split
         For the Tucker model: the number of leading axes that are left whole.
+    plot
+        Also draw the evidence on each rank, in a .png, .svg or .pdf file.
     json
         Print one JSON object.
     seed
         The same seed gives the same answer.
     """
-    widths, file = integers("--views", views), (reading or Reading()).open(source)
-    implied = "multiview" if widths else "tucker" if split else "matrix" if len(file.opened.cells.shape) == 2 else "cp"
-    found = rankfill.determine_rank(
-        file.opened, model or implied, max_rank=max_rank, views=widths, split=split, seed=seed
-    )
+    from rankfill.api.plots import new_figure
+
+    widths = integers("--views", views)
+    figure = plot and new_figure(shown=False)
+    with Outputs(source) as outputs:
+        picture = plot and outputs.add(plot)
+        file = (reading or Reading()).open(source)
+        kind = model or implied_model(len(file.opened.cells.shape), widths, split)
+        found = rankfill.determine_rank(file.opened, kind, max_rank=max_rank, views=widths, split=split, seed=seed)
+        if picture:
+            found.plot(figure).savefig(picture)
     if not json:
         print(*file.notes, found, *([found.certificate] if found.certificate else []), sep="\n")
         return
-    fields = {
-        name: getattr(found, name) for name in ("model", "rank", "status", "lower_bound", "reason", "assumptions")
-    }
+    names = "model", "rank", "status", "lower_bound", "reason", "assumptions"
+    fields = {name: getattr(found, name) for name in names}
+    if found.is_noisy:
+        fields["stable_rank"] = found.stable_rank
+        fields["table"] = json_format.loads(found.table.reset_index().to_json(orient="records", double_precision=15))
     print(json_format.dumps({**fields, "pattern": found.certificate and _answers(found.certificate)}, indent=2))
 
 

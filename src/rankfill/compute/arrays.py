@@ -87,6 +87,24 @@ def unit_columns(matrix: Array) -> tuple[Array, Array]:
     return norms, np.where(norms > 0, matrix / np.where(norms > 0, norms, 1), len(matrix) ** -0.5)
 
 
+def nonnegative_basis(matrix: Array) -> Array:
+    """Columns with no negative item that span nearly the same space, if any do.
+
+    The successive projections of Araujo and others (2001) find rows of which the rest are nearly positive mixtures.
+    The columns are the shares in those mixtures, each lifted along the columns' sum until few are negative.
+    """
+    basis = orthonormal(matrix)[0]
+    rest, corners = basis.copy(), []
+    for _ in range(basis.shape[1]):
+        squares = np.einsum("ij,ij->i", rest, rest)
+        corners.append(int(squares.argmax()))
+        rest -= np.outer(rest @ rest[corners[-1]], rest[corners[-1]] / squares.max())
+    shares = basis @ np.linalg.pinv(basis[corners])
+    total = np.maximum(shares.sum(axis=1, keepdims=True), 0)
+    lift = np.quantile(-shares / (total + 0.1 * total.mean()), 0.9, axis=0)
+    return np.maximum(shares + np.maximum(lift, 0) * total, 0)
+
+
 def column_signs(matrix: Array) -> Array:
     """The signs that make each column's largest item positive."""
     largest = matrix[np.abs(matrix).argmax(axis=0), np.arange(matrix.shape[1])]

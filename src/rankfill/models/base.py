@@ -103,10 +103,16 @@ class Model(ABC):
 
     def with_parameters(self, parameters: Sequence[Array]) -> Self:
         order = len(self.blocks)
-        return replace(self, blocks=tuple(parameters[:order]), core=None if self.core is None else parameters[order])
+        return self._with(blocks=tuple(parameters[:order]), core=None if self.core is None else parameters[order])
 
     def with_block(self, mode: int, block: Array) -> Self:
-        return replace(self, blocks=(*self.blocks[:mode], block, *self.blocks[mode + 1 :]))
+        return self._with(blocks=(*self.blocks[:mode], block, *self.blocks[mode + 1 :]))
+
+    def _with(self, **changes: Any) -> Self:
+        """`dataclasses.replace`, which would take a twentieth of a small fit's time."""
+        new = object.__new__(type(self))
+        vars(new).update(vars(self), **changes)
+        return new
 
     def astype(self, dtype: DTypeLike) -> Self:
         return self.with_parameters([np.ascontiguousarray(array, dtype) for array in self.parameters])

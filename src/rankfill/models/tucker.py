@@ -18,6 +18,7 @@ from rankfill.compute.arrays import (
     left_vectors,
     mode_product,
     mode_products,
+    nonnegative_basis,
     orthonormal,
     unfold,
     unit_columns,
@@ -91,12 +92,11 @@ class Tucker(Model):
         return unfold(array, mode) @ unfold(self.core, mode).T
 
     def made_nonnegative(self, modes: Sequence[int]) -> Self:
-        """Each basis gives way to the non-negative part of its most nearly non-negative turn, and the core follows."""
+        """Each block gives way to a non-negative one of nearly the same span, and the core follows."""
         blocks, core = list(self.blocks), self.core
         for mode in modes:
             if (blocks[mode] < 0).any():
-                basis = orthonormal(blocks[mode])[0]
-                corners = np.maximum(basis @ np.linalg.pinv(basis[_extreme_rows(basis)]), 0)
+                corners = nonnegative_basis(blocks[mode])
                 core = mode_product(core, np.linalg.pinv(corners) @ blocks[mode], mode)
                 blocks[mode] = corners
         if len(modes) == len(blocks):
@@ -117,16 +117,6 @@ class Tucker(Model):
     def _exported(self, scale: float) -> tuple[Array, list[Array]]:
         signs = [column_signs(block) for block in self.blocks]
         return mode_products(scale * self.core, list(map(np.diag, signs))), list(map(np.multiply, self.blocks, signs))
-
-
-def _extreme_rows(basis: Array) -> list[int]:
-    """Rows of which the others are nearly positive mixtures: the successive projections of Araujo and others (2001)."""
-    rest, chosen = basis.copy(), []
-    for _ in range(basis.shape[1]):
-        squares = np.einsum("ij,ij->i", rest, rest)
-        chosen.append(int(squares.argmax()))
-        rest -= np.outer(rest @ rest[chosen[-1]], rest[chosen[-1]] / squares.max())
-    return chosen
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from rankfill.compute.arrays import Array, Box, Shape, tiles
-from rankfill.compute.devices import cast, dtype_of, items_at, namespace, on_device, on_host, tile_factor
+from rankfill.compute.devices import beside, cast, dtype_of, items_at, namespace, on_device, on_host, tile_factor
 from rankfill.compute.threads import parallel_map, spans
 from rankfill.observations.entries import cell_keys
 
@@ -111,9 +111,9 @@ class GappyArray:
         return self if shape == self.shape else self.each(lambda array: namespace(array).reshape(array, shape))
 
     def without(self, coords: Array) -> Self:
-        hidden = np.zeros(self.shape, bool) if self.hidden is None else self.hidden.copy()
+        hidden = np.zeros(self.shape, bool) if self.hidden is None else np.array(on_host(self.hidden))
         hidden[tuple(coords.T)] = True
-        return replace(self, hidden=hidden)
+        return replace(self, hidden=beside(hidden, self.values))
 
     def mapped(self, change: Change, dtype: DTypeLike) -> Self:
         """The changed values, with NaN at every gap."""

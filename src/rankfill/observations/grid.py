@@ -109,7 +109,7 @@ class Grid(Observed):
             np.multiply(weight, given, out=weights[box])
             return np.array([(deviance * given).sum(), weights[box].sum()], float)
 
-        deviance, weight = sum(parallel_map(expand, tiles(self.shape, self.array.tile))) / self.count
+        deviance, weight = np.sum(parallel_map(expand, tiles(self.shape, self.array.tile)), axis=0) / self.count
         local = Grid(GappyArray(targets, None, weights), self.totals)
         local.slice_counts = self.slice_counts
         local.scale = unit

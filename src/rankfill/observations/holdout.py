@@ -12,8 +12,8 @@ _ENOUGH = 1000  # small data takes further folds until this many cells are score
 _MOST = 200_000
 
 
-def fold_count(count: int) -> int:
-    return min(-(-_ENOUGH * _FOLDS // count), _FOLDS)
+def fold_count(count: int, enough: int = _ENOUGH) -> int:
+    return min(-(-enough * _FOLDS // count), _FOLDS)
 
 
 def fold_size(count: int) -> float:
@@ -31,6 +31,13 @@ def held_out(cells: Cells, seed: int, folds: int | None = None, part: float = 1.
     pool = pool.select(np.argsort(_draws(pool, seed)))
     parts = [pool.select(span) for span in spans(0, pool.count, -(-pool.count // folds))]
     return [fold for fold in parts if fold.count < cells.count]
+
+
+def halves(cells: Cells, seed: int) -> list[Array]:
+    """The coordinates of two random halves of the cells."""
+    listed = cells.as_list()
+    first = _draws(listed, seed + 1) < 0.5
+    return [listed.coords[first], listed.coords[~first]]
 
 
 def _draws(cells: CellList, seed: int) -> Array:

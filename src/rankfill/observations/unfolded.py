@@ -111,7 +111,7 @@ class Residuals:
         return total
 
     def spread(self) -> tuple[list[Array], float]:
-        """The weighted squares of each slice, and their mean where the model is large over their plain mean."""
+        """The weighted squares of each slice, and their mean where the model is large over their mean (at least 1)."""
         data = self._data
         found = parallel_map(self._tile_spread, range(len(data.tiles)))
         squares = [np.zeros(size) for size in data.shape]
@@ -119,7 +119,8 @@ class Residuals:
             for total, span, margin in zip(squares, tile.box, part.squares, strict=True):
                 total[span] += margin
         plain = self.error * sum(part.energy for part in found)
-        return squares, sum(part.product for part in found) / plain if plain else 1.0
+        ratio = sum(part.product for part in found) / plain if plain else 1.0
+        return squares, max(ratio, 1.0)
 
     def _tile_spread(self, position: int) -> _Spread:
         tile, mode = self._data.tiles[position], self._data.mode

@@ -1,25 +1,50 @@
 """The lowest rank that fits exactly or, where none does, the one that best predicts held-out cells."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from rankfill.compute.arrays import Array
 from rankfill.compute.progress import stage
 from rankfill.models import Family
 from rankfill.observations.cells import CellList, Cells, joined
+from rankfill.observations.holdout import fold_count, held_out
 from rankfill.rank.flattenings import flattening_rank
+from rankfill.rank.neighbours import settle
 from rankfill.solvers.engine import Engine, Fitted, unknowns
 from rankfill.solvers.search import Effort
 from rankfill.solvers.shrinkage import STRENGTH
-from rankfill.tuning.candidates import LowRank, Zero
-from rankfill.tuning.contest import Contest, choose
+from rankfill.tuning.candidates import Candidate, LowRank, Zero
+from rankfill.tuning.contest import Contest, Score, choose
 from rankfill.tuning.ranks import WIDEST, Ladder, search
 
 _PROBE_CELLS = 150_000
+_CLOSE_CELLS = 2500
 _CLIMB_WORK = 1e7  # the products in one sweep, up to which ranks above the estimate are tried on all cells
 _THOROUGH = Effort(max_sweeps=800)
 _WARM = Effort(max_sweeps=200, restarts=False)
+
+
+class RankContest(Contest):
+    """Remembers each family's best held-out losses, so that a table can show what the search saw."""
+
+    def __init__(self, engine: Engine, seed: int, held: Sequence[CellList] | None = None) -> None:
+        super().__init__(engine, seed, held)
+        self._losses: dict[Family, Array] = {}
+
+    def score(self, candidate: Candidate, larger: Score | None = None) -> Score:
+        score = super().score(candidate, larger)
+        if isinstance(candidate, LowRank):
+            known = self._losses.get(candidate.family, score.losses)
+            self._losses[candidate.family] = min(known, score.losses, key=np.sum)
+        return score
+
+    def losses_of(self, family: Family) -> Array:
+        if family not in self._losses:
+            self.score(LowRank(family))
+        return self._losses[family]
 
 
 @dataclass(frozen=True)
@@ -33,6 +58,18 @@ class Search:
     def engine(self) -> Engine:
         return Engine(self.cells, self.ladder.at(1).shape, max(WIDEST, self.ladder.max_rank))
 
+    @cached_property
+    def _first_contest(self) -> RankContest:
+        return RankContest(self.engine, self.seed)
+
+    @cached_property
+    def contest(self) -> RankContest:
+        """For telling neighbouring ranks apart, which on small data takes more folds than the search has."""
+        folds = fold_count(self.cells.count, _CLOSE_CELLS)
+        if folds == fold_count(self.cells.count):
+            return self._first_contest
+        return RankContest(self.engine, self.seed, held_out(self.cells, self.seed, folds))
+
     def is_exact(self, fitted: Fitted) -> bool:
         return fitted.rmse <= self.rounding * fitted.scale
 
@@ -40,13 +77,16 @@ class Search:
         """The fit at the rank that held-out cells choose, or None for rank 0."""
         if (probed := self._exact_from_a_part()) is not None:
             return probed
-        contest = Contest(self.engine, self.seed)
+        contest = self._first_contest
         if not contest.count:
             return self._fit(self.ladder.at(1))
         best = choose([*search(contest, [self.ladder]), contest.score(Zero())])
-        if isinstance(best.candidate, LowRank) and isinstance(trial := best.trials[0], Fitted):
-            return self._fit(best.candidate.family, trial)
-        return None
+        if not isinstance(best.candidate, LowRank):
+            return None
+        if not best.is_exact and not self.is_exact(_first_trial(best)):
+            best = settle(self.contest, self.ladder, best.candidate.family)
+        trial = _first_trial(best)
+        return self._fit(trial.family, trial)
 
     def climb(self) -> Fitted | None:
         """An exact fit to all cells. Near the sampling limit there may be one that held-out cells do not show."""
@@ -103,3 +143,9 @@ class Search:
 
     def _work(self, family: Family) -> int:
         return self.cells.count * sum(width**2 for width in family.widths)
+
+
+def _first_trial(score: Score) -> Fitted:
+    trial = score.trials[0]
+    assert isinstance(trial, Fitted)
+    return trial

@@ -10,6 +10,7 @@ from rankfill.compute.arrays import Array
 from rankfill.models import Family, Model, Rank
 from rankfill.models.cp import CPFamily
 from rankfill.rank.flattenings import flattening_rank, meets_kruskal
+from rankfill.rank.minors import ranks_shown_by_minors
 from rankfill.rank.numerical import UndecidedError
 from rankfill.rank.offenders import bounds_rank, lies_below, offenders
 from rankfill.rank.pattern import Pattern
@@ -65,6 +66,8 @@ def judge(pattern: Pattern, completion: Model, rounding: float) -> Verdict:
             _as_rank(lower),
         )
     reason = "This rank fits exactly, which it would not if the true rank were higher"
+    if not lies_below(family.rank, _as_rank(lower)):
+        lower = np.maximum(lower, ranks_shown_by_minors(family, completion, pattern.coords, cut))
     if lies_below(family.rank, _as_rank(lower)):
         return Verdict(
             family.rank,

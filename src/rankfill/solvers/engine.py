@@ -14,6 +14,7 @@ from rankfill.compute.memory import require_memory
 from rankfill.models import Family, Model
 from rankfill.models.cp import CP
 from rankfill.models.losses import Loss
+from rankfill.models.tucker import TuckerFamily
 from rankfill.observations.base import Observed, Totals
 from rankfill.observations.cells import TILE, CellList, Cells, Where, extent, merged_coords
 from rankfill.observations.grid import Grid
@@ -27,12 +28,13 @@ from rankfill.solvers.penalties import ComponentNorms, Penalty, Shrinkage
 from rankfill.solvers.problem import Problem
 from rankfill.solvers.reweighted import reweighted_sweeps
 from rankfill.solvers.search import Effort, solve
-from rankfill.solvers.starts import trimmed_start
+from rankfill.solvers.starts import turned_positive
 
 _LONG_AXIS = 2048
 _FEW_CELLS = 100
 _MANY_CELLS = 20_000
 _SPARSE = 6  # cells over the rank and the root of the size; a spectral start needs about 1
+_ROUGH = Effort(max_sweeps=30, restarts=False, exact=1e-6)
 _TAMED = Effort(max_sweeps=6, tolerance=1.0, restarts=False)
 _PARAMETER_BYTES = 96  # the extrapolation keeps several copies of each parameter
 
@@ -142,6 +144,9 @@ class Engine:
             return self._fit_loss(family, strength, effort, seed, loss, nonnegative)
         if start is None and (tamed := self._tamed(small)) is not None:
             start = tamed.fit(family, strength, _TAMED, seed, nonnegative=nonnegative)
+        # Beside a core, non-negative columns take very long to find their span, so free ones find it first.
+        if start is None and nonnegative and isinstance(family, TuckerFamily):
+            start = self.fit(family, strength, _ROUGH, seed)
         # New slices have no rows yet, and only their own systems can find those in one go.
         imputes = first_mode == 0 and prefers_imputing(self._packed, small)
         data = self._grid if imputes else self.observed(family)
@@ -149,7 +154,9 @@ class Engine:
         warm = None if start is None else self._resumed(start, family, problem)
         rng = np.random.default_rng(seed)
         if imputes:
-            best, errors = solve_by_imputing(problem, Unfolded(self._grid, problem.dtype), lambda: self.observed(family), effort, rng, warm)
+            best, errors = solve_by_imputing(
+                problem, Unfolded(self._grid, problem.dtype), lambda: self.observed(family), effort, rng, warm
+            )
         else:
             best, errors = solve(problem, ALTERNATING, effort, rng, warm)
         # With very few cells, the residuals that shrinkage leaves pass for noise, and keep it up.
@@ -175,7 +182,8 @@ class Engine:
     def _resumed(self, start: Fitted, family: Family, problem: Problem) -> State:
         model = start.model.take(self.kept)
         if start.family != family:
-            model = trimmed_start(problem, model)
+            model = problem.family.trim(model.astype(float))
+        model = turned_positive(problem, model)
         model = model.with_block(0, model.blocks[0] * (start.scale / problem.data.scale))
         return State(model, min((start.rmse / problem.data.scale) ** 2, 1))
 

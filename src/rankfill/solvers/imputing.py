@@ -24,11 +24,12 @@ from rankfill.solvers.problem import Problem
 from rankfill.solvers.residuals import Record, stands_clear, unevenness
 
 _STEPS = 4  # make one sweep, and share its priors
+_GOOD_START = 0.05
 _HEAT = 0.3  # times the first error
 _HOTTEST = 16  # times the present error
 _COOLING = 0.4  # for each sweep
 _COLD = 0.2  # times the present error
-_PASSES = 1
+_PASSES = 2  # over the columns of a non-negative block
 _STABLE_LENGTH = 1.35  # momentum is stable below this, whatever the gaps
 
 
@@ -44,25 +45,27 @@ def imputing_sweeps(unfolded: Unfolded, problem: Problem, start: State) -> Itera
     point = next(points)
     record.recent_change(point.error)
     heat = _first_heat(problem, start, point.error)
-    run.learn(point, heat)
+    run.learn(point.error, 1.0, heat)
     while True:
         for _ in range(_STEPS):
             point = next(points)
         heat *= _COOLING
-        run.learn(point, heat)
-        slack = problem.slack(point.error, run.noise.dispersion, run.unevenness)
-        gain = record.recent_change(point.error) / slack
-        # Heat can hold a component down, and the error still, until it has faded.
-        may_stop = heat < _COLD * point.error or stands_clear(point.model, point.error)
-        remaining = gain if may_stop else np.inf
-        yield State(point.model, point.error, remaining, run.unevenness, dispersion=run.noise.dispersion)
+        if heat > _COLD * point.error and stands_clear(point.model, point.error):
+            heat = 0.0
+        squares, dispersion = point.residuals.spread()
+        modes = zip(squares, problem.data.slice_counts, strict=True)
+        uneven = max(unevenness(*mode, problem.load) for mode in modes)
+        run.learn(point.error, dispersion, heat)
+        remaining = record.recent_change(point.error) / problem.slack(point.error, dispersion, uneven)
+        if heat > _COLD * point.error:  # it may be holding a component down, and the error still
+            remaining = np.inf
+        yield State(point.model, point.error, remaining, uneven, dispersion=dispersion)
 
 
 def _first_heat(problem: Problem, start: State, error: float) -> float:
-    """Damping lets smooth components form before any can fit a few outliers. A good start needs little."""
-    if not problem.family.can_diverge:
-        return 0.0
-    return _HEAT * min(error, start.error)
+    """Damping lets smooth components form before any can fit a few outliers. A good start needs none."""
+    error = min(error, start.error)
+    return _HEAT * error if problem.family.can_diverge and error > _GOOD_START else 0.0
 
 
 class _Run:
@@ -78,12 +81,9 @@ class _Run:
             self.priors = {}
         return _Imputed(self, model)
 
-    def learn(self, point: "_Imputed", heat: float) -> None:
-        """Measure the noise, and forget the priors that rested on the last measure."""
-        squares, dispersion = point.residuals.spread()
-        variance = max(point.error, EXACT) / self.problem.freedom
-        self.noise = Noise(variance, max(dispersion, 1.0), min(heat, _HOTTEST * point.error))
-        self.unevenness = max(unevenness(*mode, self.problem.load) for mode in zip(squares, self.problem.data.slice_counts, strict=True))
+    def learn(self, error: float, dispersion: float, heat: float) -> None:
+        """Take a new measure of the noise, and forget the priors that rested on the last."""
+        self.noise = Noise(max(error, EXACT) / self.problem.freedom, dispersion, min(heat, _HOTTEST * error))
         self.priors = {}
 
 

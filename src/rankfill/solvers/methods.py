@@ -14,7 +14,7 @@ from rankfill.solvers.imputing import imputing_sweeps
 from rankfill.solvers.problem import Problem
 from rankfill.solvers.search import Effort, Method, Solution, solve
 
-ALTERNATING = Method(alternating_sweeps, trial=96, wide=30)
+ALTERNATING = Method(alternating_sweeps, trial=96, wide=30, probe=15)
 
 # What imputing sweeps can do. Their rate is linear, and poor for thin slices, so the last digits are not theirs.
 _IMPUTING = Effort(max_sweeps=150, tolerance=1e-3, exact=1e-6)
@@ -29,7 +29,7 @@ def solve_by_imputing(
     start: State | None,
 ) -> Solution:
     """Imputing sweeps, and then alternating ones on the `layout`, for whatever more is asked."""
-    method = Method(partial(imputing_sweeps, unfolded), trial=30, wide=2, has_many_cells=True)
+    method = Method(partial(imputing_sweeps, unfolded), trial=30, wide=10, probe=2, has_many_cells=True)
     tolerance = max(effort.tolerance, _IMPUTING.tolerance)
     limit = min(effort.max_sweeps, _IMPUTING.max_sweeps)
     rough = Effort(limit, tolerance, effort.restarts, max(effort.exact, _IMPUTING.exact))

@@ -38,6 +38,7 @@ class Method(NamedTuple):
     sweeps: Sweeps
     trial: int
     wide: int  # with surplus components
+    probe: int  # of those, before it is asked whether they have found anything
     has_many_cells: bool = False  # for each parameter, so that a model is about as good at gaps as at observed cells
 
 
@@ -68,7 +69,7 @@ def solve(
     finished = best.stop != Stop.LIMIT
     patience = _patience(problem) if effort.restarts else 0
     if method.has_many_cells:
-        patience = min(patience, 1)
+        patience = min(patience, 2)
     failures = 0
     for attempt in count():
         if failures >= patience or left < 2 * (method.wide + method.trial) or _is_settled(best, problem, method):
@@ -78,9 +79,12 @@ def solve(
             state = replace(best, model=grown)
         else:
             state = State(spectral_start_for(wide, rng) if attempt < 2 else random_start(wide, rng))
-        state = descend(method.sweeps(wide, state), state, method.wide, _TRIAL_TOLERANCE)
+        run = method.sweeps(wide, state)
+        state = descend(run, state, method.probe, _TRIAL_TOLERANCE)
         if attempt == 0 and not _has_found_more(state, best, problem):
             break
+        if state.stop == Stop.LIMIT:
+            state = descend(run, state, method.wide - method.probe, _TRIAL_TOLERANCE)
         state = replace(state, model=trimmed_start(problem, state.model))
         run = method.sweeps(problem, state)
         state = descend(run, state, method.trial, _TRIAL_TOLERANCE)
@@ -114,6 +118,8 @@ def _has_found_more(wide: State, best: State, problem: Problem) -> bool:
     There the spectrum never ends, and each new component is worth nearly as much as the weakest that the fit has.
     """
     if problem.chance > _CLEAR_GAIN:  # with so few cells, a short trial shows nothing
+        return True
+    if wide.unevenness < 1 <= best.unevenness:
         return True
     usual = problem.chance * best.dispersion + _SURPLUS * weakest_component(best.model) / best.error
     return 1 - wide.error / best.error > min(usual, _CLEAR_GAIN)

@@ -23,23 +23,23 @@ def first_start(problem: Problem, has_many_cells: bool, rng: np.random.Generator
 
 
 def spectral_start_for(problem: Problem, rng: np.random.Generator) -> Model:
-    return _turned_positive(problem, spectral_start(problem.data, problem.family, problem.dtype, rng))
+    return turned_positive(problem, spectral_start(problem.data, problem.family, problem.dtype, rng))
 
 
 def random_start(problem: Problem, rng: np.random.Generator) -> Model:
-    return _of_unit_size(_turned_positive(problem, problem.family.random(rng)))
+    return _of_unit_size(turned_positive(problem, problem.family.random(rng)))
 
 
 def grown_start(wide: Problem, best: State, rng: np.random.Generator) -> Model | None:
     grown = wide.family.around(best.model, best.error, rng)
-    return grown and _turned_positive(wide, grown)
+    return grown and turned_positive(wide, grown)
 
 
 def trimmed_start(problem: Problem, wide: Model) -> Model:
-    return _turned_positive(problem, problem.family.trim(wide.astype(float)))
+    return turned_positive(problem, problem.family.trim(wide.astype(float)))
 
 
-def _turned_positive(problem: Problem, model: Model) -> Model:
+def turned_positive(problem: Problem, model: Model) -> Model:
     return model.made_nonnegative(problem.nonnegative) if problem.nonnegative else model
 
 

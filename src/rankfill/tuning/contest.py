@@ -53,7 +53,7 @@ class Contest:
         if self.folds:
             tests = joined([test for _, test in self.folds])
             self._truth = tests.values.astype(float)
-            self._unit = float(np.abs(self._truth).max()) or 1.0
+            self.unit = float(np.abs(self._truth).max()) or 1.0
             self._weights = 1.0 if tests.weights is None else tests.weights / tests.weights.mean(dtype=float)
 
     def score(self, candidate: Candidate, larger: Score | None = None) -> Score:
@@ -61,7 +61,7 @@ class Contest:
         with stage(f"Trying {candidate.name} of rank {candidate.rank}"):
             trials = candidate.trials(engines, self.seed, larger.trials if larger else [None] * len(engines))
         guesses = [trial.predict(test.coords) for trial, test in zip(trials, tests, strict=True)]
-        errors = np.concatenate(guesses) / self._unit - self._truth / self._unit
+        errors = np.concatenate(guesses) / self.unit - self._truth / self.unit
         return Score(candidate, trials, self._weights * errors**2)
 
 
