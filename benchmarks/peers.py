@@ -26,10 +26,11 @@ def race(
     return min([seconds, *again]), problem.error(answer), peak_bytes(partial(job, steps))
 
 
-def main(seed: int) -> None:
+def main(seed: int, names: list[str] | None = None) -> None:
     print("| workload | rankfill | peer | speed-up | error: target, ours, peer's | peak MB: ours, peer's | our peak |")
     print("|---|---|---|---|---|---|---|")
-    for name, workload in WORKLOADS.items():
+    for name in names or WORKLOADS:
+        workload = WORKLOADS[name]
         peer = contestants.peer_for(workload)
         ours, theirs = (in_new_process(race, who, workload, seed) for who in (contestants.rankfill, peer))
         if workload.is_grid:

@@ -73,9 +73,11 @@ class Workload:
 WORKLOADS = {
     "matrix, sparse": Workload("matrix", (30_000, 4_000), 16, 6_000_000),
     "matrix, ill-conditioned": Workload("matrix", (3_000, 1_500), 8, 220_000, noise=0, condition=1000),
+    "matrix, tall": Workload("matrix", (250_000, 50), 4, 4_000_000),
     "CP, dense": Workload("cp", (200, 150, 100), 8, 2_000_000),
     "CP, gappy": Workload("cp", (200, 150, 100), 12, 250_000),
     "CP, sparse": Workload("cp", (1_500, 800, 600), 8, 1_800_000),
     "Tucker": Workload("tucker", (150, 120, 100), (10, 8, 6), 200_000),
+    "Tucker, uneven": Workload("tucker", (500, 40, 14), (12, 5, 3), 65_000),
     "tensor train": Workload("tt", (24, 20, 20, 18, 16), (4, 4, 4, 4), 200_000),
 }

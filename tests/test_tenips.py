@@ -159,3 +159,30 @@ def test_the_bounds_at_known_points():
     assert theory.propensity_bound((10, 2, 10, 2), 1.0, c1=4)[:2] == pytest.approx((8 * np.e / 20**0.5, 0.9))
     assert theory.logit_norms(np.full((3, 4, 5), -2.0)) == pytest.approx((2, 2))
     assert theory.completion_bound(np.ones((4, 4, 4)), 2, alpha=1, epsilon=0.1).value == np.inf
+
+
+def self_selected():
+    """Ratings of which some are observed against long odds."""
+    rng = np.random.default_rng(0)
+    truth = 3 + np.outer(rng.normal(size=200), rng.normal(size=150)) / 2
+    chance = 1 / (1 + np.exp(2 - 1.5 * rng.normal(size=(200, 1)) - 1.5 * rng.normal(size=150)))
+    seen = (rng.random(truth.shape) < chance) | np.eye(200, 150, dtype=bool) | np.eye(200, 150, -50, dtype=bool)
+    return truth, chance, np.where(seen, truth, np.nan)
+
+
+def test_its_own_estimates_are_bounded_and_given_ones_are_not():
+    truth, _, data = self_selected()
+    with pytest.warns(rankfill.UnderdeterminedWarning, match="as much as their mean"):
+        own = rankfill.tenips(data, 2)
+    given = rankfill.tenips(data, 2, propensity=rankfill.estimate_propensity(data))
+    assert (np.isfinite(own.bound), given.bound) == (True, np.inf)
+    assert np.linalg.norm(own.to_dense() - truth) < 0.7 * np.linalg.norm(given.to_dense() - truth)
+
+
+def test_the_effective_sample_size_is_kishs():
+    _, chance, data = self_selected()
+    weights = 1 / chance[~np.isnan(data)]
+    wanted = weights.sum() ** 2 / np.sum(weights**2)
+    assert f"Effective sample size: {wanted:,.0f} of {len(weights):,}" in repr(
+        rankfill.tenips(data, 1, propensity=chance)
+    )
