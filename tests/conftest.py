@@ -7,8 +7,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture
+def alternating(monkeypatch):
+    """Force the sweeps that devices and shards use too."""
+    monkeypatch.setattr(rankfill.solvers.engine, "prefers_imputing", lambda *_: False)
+
+
 @pytest.fixture(params=["grid", "listed"])
-def layout(request, monkeypatch):
+def layout(request, monkeypatch, alternating):
     """Force each layout in turn, whatever it costs."""
     monkeypatch.setattr(rankfill.solvers.engine, "prefers_grid", lambda *_: request.param == "grid")
     return request.param
+
+
+@pytest.fixture(params=["imputing", "grid", "listed"])
+def sweeps(request, monkeypatch):
+    """Force imputing sweeps, and then alternating ones on each layout."""
+    monkeypatch.setattr(rankfill.solvers.engine, "prefers_imputing", lambda *_: request.param == "imputing")
+    monkeypatch.setattr(rankfill.solvers.engine, "prefers_grid", lambda *_: request.param != "listed")

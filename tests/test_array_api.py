@@ -22,12 +22,19 @@ def fetched(array):
 
 
 @every_case
-def test_fit_agrees_with_numpy_and_answers_on_the_device(case):
+def test_fit_agrees_with_numpy_and_answers_on_the_device(case, alternating):
     data = hide(case.truth(), noise=0.05)
     found, expected = case.fit(put(data)), case.fit(data)
     np.testing.assert_allclose(fetched(found.to_dense()), expected.to_dense(), atol=1e-6)
     cells = np.argwhere(np.isnan(data))
     np.testing.assert_allclose(fetched(found.predict(put(cells))), expected.predict(cells), atol=1e-6)
+
+
+def test_factors_can_be_nonnegative_but_other_losses_are_refused():
+    data = hide(np.abs(Case("cp", (9, 8, 7), 1).truth()), noise=0.05)
+    assert min(matrix.min() for matrix in rankfill.fit(put(data), "cp", 2, nonnegative=True).factors[1]) >= 0
+    with pytest.raises(ValueError, match="in memory"):
+        rankfill.fit(put(data.round()), "cp", 1, loss="poisson")
 
 
 @pytest.mark.parametrize(("dtype", "result"), [("float32", "float32"), ("int16", "float64"), ("bool", "float64")])
@@ -39,7 +46,7 @@ def test_floats_keep_their_dtype_and_the_rest_become_floats(dtype, result):
 
 
 @pytest.mark.parametrize("place", [put, np.asarray])
-def test_weights_and_propensities_may_be_on_either_side(place):
+def test_weights_and_propensities_may_be_on_either_side(place, alternating):
     case, rng = CASES["tucker"], np.random.default_rng(0)
     chances, seen = uneven(case.shape)
     data, weights = np.where(seen, hide(case.truth(), 0, 0.1), np.nan), rng.integers(1, 4, case.shape[1:])

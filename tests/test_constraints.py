@@ -12,17 +12,10 @@ from scipy.special import expit
 from scipy.stats import bernoulli, poisson
 
 import rankfill
-import rankfill.solvers.engine
 from rankfill.models.losses import LOSSES
 from rankfill.solvers.nonnegative import descend_columns, solve_rows
 
 MODELS = {"matrix": ((40, 30), 3), "cp": ((16, 15, 14), 3), "tucker": ((16, 15, 14), (2, 3, 2))}
-
-
-@pytest.fixture(params=["imputing", "grid", "listed"])
-def sweeps(request, monkeypatch):
-    monkeypatch.setattr(rankfill.solvers.engine, "prefers_imputing", lambda *_: request.param == "imputing")
-    monkeypatch.setattr(rankfill.solvers.engine, "prefers_grid", lambda *_: request.param != "listed")
 
 
 def rebuilt(model, factors):

@@ -10,7 +10,7 @@ from rankfill import ConvergenceWarning, UnderdeterminedWarning
 
 
 @every_case
-def test_exact_data_is_recovered_and_tensorly_rebuilds_it(case, layout):
+def test_exact_data_is_recovered_and_tensorly_rebuilds_it(case, sweeps):
     truth = case.truth()
     fit = case.fit(hide(truth))
     assert (fit.stop, fit.converged, fit.rank) == ("exact", True, case.rank)
@@ -19,7 +19,7 @@ def test_exact_data_is_recovered_and_tensorly_rebuilds_it(case, layout):
 
 
 @every_case
-def test_noisy_data_reaches_the_statistical_limit(case, layout):
+def test_noisy_data_reaches_the_statistical_limit(case, sweeps):
     truth = case.truth()
     data = hide(truth, noise=0.05)
     fit = case.fit(data)
@@ -29,12 +29,12 @@ def test_noisy_data_reaches_the_statistical_limit(case, layout):
 
 
 @pytest.mark.parametrize("case", [Case("matrix", (400, 300), 20), Case("cp", (70, 60, 50), 9)], ids=["matrix", "cp"])
-def test_single_precision_sweeps_end_in_double_precision(case, layout):
+def test_single_precision_sweeps_end_in_double_precision(case, sweeps):
     truth = case.truth()
     assert relative(case.fit(hide(truth)).to_dense(), truth) < 1e-9
 
 
-def test_a_matrix_without_gaps_gives_its_truncated_svd(layout):
+def test_a_matrix_without_gaps_gives_its_truncated_svd(sweeps):
     data = np.random.default_rng(0).normal(size=(30, 8)) * np.geomspace(1, 0.01, 8)
     u, s, vt = np.linalg.svd(data, full_matrices=False)
     fit = rankfill.fit(data, "matrix", 3)
@@ -57,7 +57,7 @@ def test_few_cells_are_enough(case, share):
         assert relative(case.fit(hide(truth, share, seed=seed)).to_dense(), truth) < 1e-6
 
 
-def test_an_ill_conditioned_matrix_is_recovered(layout):
+def test_an_ill_conditioned_matrix_is_recovered(sweeps):
     rng = np.random.default_rng(0)
     truth = rng.normal(size=(200, 5)) * np.geomspace(1, 1e-4, 5) @ rng.normal(size=(5, 200))
     assert relative(rankfill.fit(hide(truth, 0.8), "matrix", 5).to_dense(), truth) < 1e-9
@@ -70,19 +70,19 @@ def test_nearly_collinear_factors_are_recovered():
 
 
 @every_case
-def test_weight_zero_is_a_gap(case, layout):
+def test_weight_zero_is_a_gap(case, sweeps):
     data = hide(case.truth(), noise=0.1)
     weighted = case.fit(np.nan_to_num(data, nan=1e6), weights=~np.isnan(data))
     np.testing.assert_allclose(weighted.to_dense(), case.fit(data).to_dense(), atol=1e-6)
 
 
-def test_listed_cells_keep_fractional_weights(layout):
+def test_listed_cells_keep_fractional_weights(sweeps):
     data, weights = hide(CASES["cp"].truth(), noise=0.1), np.random.default_rng(0).uniform(0.1, 2, (12, 13, 14))
     listed = rankfill.fit(entries(data), "cp", 3, weights=weights[~np.isnan(data)])
     np.testing.assert_allclose(listed.to_dense(), rankfill.fit(data, "cp", 3, weights=weights).to_dense(), atol=1e-5)
 
 
-def test_weight_two_is_a_repeated_reading(layout):
+def test_weight_two_is_a_repeated_reading(sweeps):
     data, weights = hide(CASES["matrix"].truth(), 0, noise=0.3), np.ones((40, 1))
     weights[:10] = 2
     u, s, vt = np.linalg.svd(np.vstack([data, data[:10]]), full_matrices=False)
@@ -91,7 +91,7 @@ def test_weight_two_is_a_repeated_reading(layout):
 
 
 @every_case
-def test_weights_discount_noisy_cells(case, layout):
+def test_weights_discount_noisy_cells(case, sweeps):
     truth, rng = case.truth(), np.random.default_rng(1)
     noise = rng.choice([0.01, 0.3], truth.shape)
     data = hide(truth + noise * rng.normal(size=truth.shape), 0.1)
@@ -109,7 +109,7 @@ def test_results_scale_with_the_data(case, unit):
 
 @every_case
 @pytest.mark.parametrize("value", [0.0, -7.0])
-def test_constant_data_is_fitted(case, value, layout):
+def test_constant_data_is_fitted(case, value, sweeps):
     fit = case.fit(hide(np.full(case.shape, value)))
     assert fit.converged
     np.testing.assert_allclose(fit.to_dense(), value, atol=1e-5)
@@ -136,7 +136,7 @@ def test_too_many_parameters_are_reported():
         rankfill.fit(hide(CASES["matrix"].truth(), 0.6, noise=0.1), "matrix", 15)
 
 
-def test_empty_and_thin_slices_are_named(layout):
+def test_empty_and_thin_slices_are_named(sweeps):
     truth = CASES["matrix"].truth()
     data = hide(truth, 0.2)
     data[5], data[7], data[7, 0] = np.nan, np.nan, truth[7, 0]

@@ -148,3 +148,14 @@ def test_the_share_of_variance_can_be_recomputed():
     assert fit.explained_variance == pytest.approx(1 - np.nanmean((fit.to_dense() - data) ** 2) / np.nanvar(data), 1e-4)
     assert f"{fit.explained_variance:.2%} of their variance" in repr(fit)
     assert np.isnan(rankfill.fit(np.full((5, 4), 3.0), "matrix", 1).explained_variance)
+
+
+def test_a_slice_with_few_cells_does_not_keep_its_start(monkeypatch):
+    truth = np.abs(Case("matrix", (200, 150), 1).truth()) + Case("matrix", (200, 150), 3).truth(1) / 4
+    data = hide(truth, 0.2, noise=0.05)
+    data[:5, 8:] = np.nan
+    errors = []
+    for imputing in (True, False):
+        force(monkeypatch, imputing)
+        errors.append(relative(rankfill.fit(data, "matrix", 4).to_dense()[:5], truth[:5]))
+    assert errors[0] < 1.2 * errors[1]

@@ -1,6 +1,6 @@
 """Alternating least squares with shrinkage, sped up by Anderson extrapolation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -72,23 +72,35 @@ def alternating_sweeps(problem: Problem, start: State) -> Iterator[State]:
 
 
 class Sweep:
-    """One update of every block. Errors and gains are per cell."""
+    """One update of every block, and of the core. Errors and gains are per cell."""
 
     def __init__(
-        self, problem: Problem, model: Model, error: float, spread: float = 1.0, *, known_noise: bool = False
+        self,
+        problem: Problem,
+        model: Model,
+        error: float,
+        spread: float = 1.0,
+        *,
+        known_noise: bool = False,
+        only: Sequence[int] | None = None,
     ) -> None:
-        """The priors rest on `error` and `spread`. The first is measured anew after each block, unless it is known."""
-        self.problem, self.model, self.error = problem, model, error
+        """The priors rest on `error` and `spread`. The first is measured anew after each block, unless it is known.
+
+        `only` names some modes, whose blocks alone are then updated.
+        """
+        self.problem = problem
+        self.model = model
+        self.error = error
         self.gain = self.unevenness = 0.0
         self.dispersion = self.independence = 1.0
         self.priors: list[tuple[int, Part, Prior]] = []
         moments = model.moments()
-        for mode in (problem.first_mode, *following(problem.first_mode, len(moments))):
+        for mode in only or (problem.first_mode, *following(problem.first_mode, len(moments))):
             noise = Noise(max(error if known_noise else self.error, EXACT) / problem.freedom, spread)
             self._update_block(mode, self.model.design_moment(mode, moments), noise)
             moments[mode] = row_moment(self.model.blocks[mode])
         self.dispersion = max(self.dispersion, 1.0)
-        if model.core is None:
+        if model.core is None or only:
             return
         if problem.has_nonnegative_core:
             self._update_nonnegative_core(model.core, moments)

@@ -135,7 +135,7 @@ class _Imputed:
             rows = block[part]
             system = moment[part.columns, part.columns] * (total_weight / len(block)) + prior.ridge
             # This hides the rounding of float32. It slows a step, but does not change where the steps end.
-            diagonal = system.ravel()[:: len(system) + 1]
+            diagonal = np.einsum("ii->i", system)
             diagonal += 1e-6 * diagonal + (1e-12 * diagonal.max() + 1e-30)
             right = gradient[part] - (rows - prior.mean) @ prior.ridge
             if mode in run.problem.nonnegative:

@@ -8,7 +8,7 @@ import numpy as np
 
 from rankfill.observations.base import Observed
 from rankfill.observations.unfolded import Unfolded
-from rankfill.solvers.alternating import alternating_sweeps
+from rankfill.solvers.alternating import Sweep, alternating_sweeps
 from rankfill.solvers.driver import State, Stop
 from rankfill.solvers.imputing import imputing_sweeps
 from rankfill.solvers.problem import Problem
@@ -18,6 +18,7 @@ ALTERNATING = Method(alternating_sweeps, trial=96, wide=30, probe=15)
 
 # What imputing sweeps can do. Their rate is linear, and poor for thin slices, so the last digits are not theirs.
 _IMPUTING = Effort(max_sweeps=150, tolerance=1e-3, exact=1e-6)
+_THIN = 0.15  # a slice whose system may be under this share of the mean one is left behind
 
 
 def solve_by_imputing(
@@ -34,12 +35,32 @@ def solve_by_imputing(
     limit = min(effort.max_sweeps, _IMPUTING.max_sweeps)
     rough = Effort(limit, tolerance, effort.restarts, max(effort.exact, _IMPUTING.exact))
     best, errors = solve(problem, method, rough, rng, start)
-    if best.error <= effort.exact or (best.stop == Stop.CONVERGED and tolerance == effort.tolerance):
+    position = errors.index(best.error)
+    if best.error <= effort.exact:
         return Solution(best, errors)
-    if best.sweeps == effort.max_sweeps:
-        return Solution(replace(best, stop=Stop.LIMIT), errors)
+    has_converged = best.stop == Stop.CONVERGED and tolerance == effort.tolerance
+    if has_converged or best.sweeps == effort.max_sweeps:
+        best = _with_thin_slices_solved(problem, best)
+        errors[position] = best.error
+        return Solution(replace(best, stop=Stop.CONVERGED if has_converged else Stop.LIMIT), errors)
     restarts = effort.restarts and best.stop != Stop.CONVERGED
     rest = replace(effort, max_sweeps=effort.max_sweeps - best.sweeps, restarts=restarts)
     last, later_errors = solve(replace(problem, data=layout()), ALTERNATING, rest, rng, best)
-    errors.remove(best.error)
+    del errors[position]
     return Solution(replace(last, sweeps=best.sweeps + last.sweeps), errors + later_errors)
+
+
+def _with_thin_slices_solved(problem: Problem, state: State) -> State:
+    """A slice with few cells is mostly imputed, so it hardly moves from its start. Its own system places it at once."""
+    modes = []
+    for mode, counts in enumerate(problem.data.slice_counts):
+        fewest = counts[counts > 0].min()
+        # The least eigenvalue of a random Gram matrix, by Marchenko and Pastur.
+        least = max(fewest**0.5 - problem.family.widths[mode] ** 0.5, 0) ** 2
+        if least < _THIN * counts.mean():
+            modes.append(mode)
+    if not modes:
+        return state
+    model = problem.conditioned(state.model).astype(problem.dtype)
+    sweep = Sweep(problem, model, state.error, state.dispersion, only=2 * modes)  # the first turn mends the priors
+    return replace(state, model=sweep.model.astype(float), error=sweep.error)
