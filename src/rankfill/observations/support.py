@@ -96,6 +96,10 @@ def shortfalls(family: Family, counts: Sequence[Array]) -> list[Array]:
 
 
 def find_support(cells: Cells, counts: Sequence[Array]) -> Support:
+    # Two slices whose cells add up to more than one holds must share a fibre. If a whole mode is linked, all are.
+    size = prod(cells.shape)
+    if any(count.any() and int(count.max() + count[count > 0].min()) * len(count) > size for count in counts):
+        return _one_group(cells.shape, counts)
     longest = max(cells.shape)  # its slices need no links of their own, once the others are linked
     pieces = cells.pattern().pieces(max(2 * (sum(cells.shape) - longest) + longest // 8, 4096))
     return linked_by((piece.coords for piece in pieces), cells.shape, counts)
@@ -111,9 +115,13 @@ def linked_by(pieces: Iterable[Array], shape: Shape, counts: Sequence[Array]) ->
         found = [roots[offset + np.flatnonzero(count)] for offset, count in zip(offsets, counts, strict=False)]
         uniform = [part[0] for part in found if (part == part[0]).all()]
         if len(uniform) >= len(counts) - 1 and len(set(uniform)) == 1:
-            return Support(shape, counts, [np.where(count > 0, 0, -1) for count in counts], 1)
+            return _one_group(shape, counts)
     groups = np.where(np.concatenate(counts) > 0, roots, -1)
     return Support(shape, counts, np.split(groups, offsets[1:-1]), len(np.unique(groups[groups >= 0])))
+
+
+def _one_group(shape: Shape, counts: Sequence[Array]) -> Support:
+    return Support(shape, counts, [np.where(count > 0, 0, -1) for count in counts], 1)
 
 
 def _link(roots: Array, links: Array) -> Array:

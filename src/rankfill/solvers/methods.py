@@ -62,5 +62,5 @@ def _with_thin_slices_solved(problem: Problem, state: State) -> State:
     if not modes:
         return state
     model = problem.conditioned(state.model).astype(problem.dtype)
-    sweep = Sweep(problem, model, state.error, state.dispersion, only=2 * modes)  # the first turn mends the priors
+    sweep = Sweep(problem, model, state.error, state.dispersion, only=modes)
     return replace(state, model=sweep.model.astype(float), error=sweep.error)

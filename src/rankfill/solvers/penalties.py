@@ -98,12 +98,15 @@ class ComponentNorms:
 
 def joint_prior(penalties: Sequence[Penalty], block: Block, noise: Noise) -> Prior:
     """The product of the penalties' Gaussians."""
-    priors = [penalty.prior(block, noise) for penalty in penalties]
-    if len(priors) == 1:
-        return priors[0]
-    ridge = np.sum([prior.ridge for prior in priors], axis=0, dtype=float)
-    pull = np.sum([prior.mean @ prior.ridge.astype(float) for prior in priors], axis=0)
-    mean = np.linalg.solve(ridge + np.diag(1e-6 * ridge.diagonal() + 1e-300), pull)
+    first, *others = (penalty.prior(block, noise) for penalty in penalties)
+    if not others:
+        return first
+    mean, ridge = first.mean, first.ridge.astype(float)
+    for other in others:
+        ridge += other.ridge
+        diagonal = np.einsum("ii->i", ridge)
+        diagonal += 1e-6 * diagonal + 1e-300  # more than float32's rounding, so that it has an inverse
+        mean = mean + np.linalg.solve(ridge, other.ridge @ (other.mean - mean))
     return Prior(mean.astype(block.rows.dtype), ridge.astype(block.rows.dtype))
 
 
