@@ -201,20 +201,23 @@ class Engine:
         engine = Engine(self.cells.mapped(targets, np.float32), self.shape, self._widest)
         rough = Effort(max(effort.max_sweeps // 2, 1), 1.0, effort.restarts, exact=1e-4)
         first = engine.fit(family, strength, rough, seed, nonnegative=nonnegative)
+        constant = CP(tuple(np.ones((size, 1), np.float32) for size in data.shape))
+        baseline = data.linearised(loss, constant, level)[1]
         # A Gaussian prior biases the large rows of skewed factors, so it is kept as weak as the cells allow.
-        shrinkage = Shrinkage(strength * min(small.dimension / data.count, 1) ** 0.5)
+        # Where events are rare, a cell tells little, and a constant leaves a deviance of well under 1.
+        cells = data.count * min(baseline, 1)
+        shrinkage = Shrinkage(strength * (small.dimension / max(cells, small.dimension)) ** 0.5)
         problem = Problem(data, small, [shrinkage], nonnegative=nonnegative)
         start = State(first.model.take(self.kept))
         sweeps = reweighted_sweeps(loss, first.scale, problem, start)
         best = drive(start, sweeps, effort.max_sweeps - first.sweeps, effort.tolerance)
-        constant = CP(tuple(np.ones((size, 1), problem.dtype) for size in data.shape))
         fitted = replace(
             first,
             model=self._with_empty_slices(best.model.astype(float), family),
             stop=best.stop,
             sweeps=first.sweeps + best.sweeps,
             loss=loss,
-            explained=_explained(best.error, data.linearised(loss, constant, level)[1]),
+            explained=_explained(best.error, baseline),
         )
         rmse = _rmse(fitted, self.cells)
         return replace(fitted, rmse=rmse, start_rmses=(rmse,))
