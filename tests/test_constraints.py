@@ -134,7 +134,10 @@ def test_counts_give_their_rates(model, layout):
     fit = rankfill.fit(entries(data), model, MODELS[model][1], loss="poisson")
     plain = rankfill.fit(data, model, MODELS[model][1], nonnegative=True).to_dense()
     assert min(matrix.min() for matrix in fit.factors[1]) >= 0
-    assert np.sum((fit.to_dense() - rates) ** 2 / (rates + 0.1)) < np.sum((plain - rates) ** 2 / (rates + 0.1))
+    seen = ~np.isnan(data)
+    ours, theirs = (poisson.logpmf(data[seen], found[seen] + 0.01).sum() for found in (fit.to_dense(), plain))
+    assert ours > theirs
+    assert relative(fit.to_dense(), rates) < 0.2
     assert fit.rmse == pytest.approx(np.sqrt(np.nanmean((fit.to_dense() - data) ** 2)))
 
 

@@ -10,7 +10,7 @@ from rankfill import ConvergenceWarning, UnderdeterminedWarning
 
 
 @every_case
-def test_exact_data_is_recovered_and_tensorly_rebuilds_it(case, sweeps):
+def test_exact_data_is_recovered_and_tensorly_rebuilds_it(case, layout):
     truth = case.truth()
     fit = case.fit(hide(truth))
     assert (fit.stop, fit.converged, fit.rank) == ("exact", True, case.rank)
@@ -19,7 +19,7 @@ def test_exact_data_is_recovered_and_tensorly_rebuilds_it(case, sweeps):
 
 
 @every_case
-def test_noisy_data_reaches_the_statistical_limit(case, sweeps):
+def test_noisy_data_reaches_the_statistical_limit(case, layout):
     truth = case.truth()
     data = hide(truth, noise=0.05)
     fit = case.fit(data)

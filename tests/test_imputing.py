@@ -78,6 +78,15 @@ def test_both_kinds_of_sweep_reach_the_same_fit(case, weighted, monkeypatch):
     assert relative(fits[0].to_dense(), fits[1].to_dense()) < 0.005
 
 
+@pytest.mark.parametrize("name", ["matrix", "multiview", "cp-4", "tucker-4", "tucker-split", "tt"])
+def test_imputing_sweeps_hand_over_for_an_exact_fit(name, monkeypatch):
+    force(monkeypatch, True)
+    truth = CASES[name].truth()
+    fit = CASES[name].fit(hide(truth))
+    assert fit.stop == "exact"
+    assert relative(fit.to_dense(), truth) < 1e-9
+
+
 def test_the_kind_of_sweep_follows_the_share_of_gaps():
     truth, family = np.ones((100, 80, 60)), CPFamily((100, 80, 60), 15)
     assert prefers_imputing(GappyArray(hide(truth, 0.3)), family)

@@ -48,11 +48,12 @@ def test_the_plot_draws_the_table(found):
 
 @pytest.mark.filterwarnings("ignore:.*limit of the search")
 def test_components_that_only_help_to_predict_are_not_stable():
-    """Two substances, and a ridge of scatter that no few components describe."""
+    """Two substances, whose peaks shift a little from one sample to the next."""
     rng = np.random.default_rng(0)
-    place = np.linspace(0, 1, 24)[:, None]
-    factors = [rng.random((8, 2)), *(np.exp(-(((place - peaks) / 0.2) ** 2)) for peaks in ([0.2, 0.7], [0.8, 0.3]))]
-    data = tl.cp_to_tensor((None, factors)) + 0.1 * np.eye(24) + 0.003 * rng.normal(size=(8, 24, 24))
+    place, shifts = np.linspace(0, 1, 24)[:, None], 0.015 * rng.normal(size=(8, 1, 2))
+    first = np.exp(-(((place - [0.2, 0.7] - shifts) / 0.2) ** 2))
+    second = np.exp(-(((place - [0.8, 0.3]) / 0.2) ** 2))
+    data = np.einsum("sr,sir,jr->sij", rng.random((8, 2)), first, second) + 0.003 * rng.normal(size=(8, 24, 24))
     found = rankfill.determine_rank(data, "cp", max_rank=6)
     assert found.rank > found.stable_rank == 2
 

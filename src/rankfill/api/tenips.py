@@ -22,7 +22,7 @@ from rankfill.observations.base import Unfoldable
 from rankfill.observations.cells import Cells
 from rankfill.observations.shards import Shards
 from rankfill.observations.support import slice_counts
-from rankfill.propensity.bounds import ChosenBound, choose_bound
+from rankfill.propensity.bounds import ChosenBound, choose_bound, sample_of
 from rankfill.propensity.chances import reweighted
 from rankfill.propensity.sharded import reweighted_shards, shared_out
 from rankfill.solvers.engine import Scaled
@@ -144,7 +144,7 @@ def _effective_size(cells: Cells | Shards, chances: Any) -> float | None:
     """Kish's (sum w)^2 / sum w^2, from a sample of the cells. That of lazy propensities would take another pass."""
     if isinstance(chances, list):
         return None
-    own = chances if isinstance(chances, np.ndarray) else chances.at(cells.sample(_WEIGHED_CELLS).coords)
+    own = chances if isinstance(chances, np.ndarray) else chances.at(sample_of(cells, _WEIGHED_CELLS).coords)
     weights = own.min() / own.astype(float)
     return cells.count * float(weights.mean() ** 2 / np.mean(weights**2))
 

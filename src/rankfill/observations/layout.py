@@ -20,6 +20,7 @@ _FREE_BYTES = 1 << 22
 _WIDE = 64  # columns, from which the list's solver is several times quicker, and so worth a bounded copy
 _COPY_BYTES = 1 << 28  # the bound on a copy that saves most of the time
 _IMPUTED_BYTES = 5  # for each cell
+_FEW_CELLS = 5000
 _STEPS = 1.5  # imputing steps that gain as much as an alternating sweep, where all cells are known
 _EXPANSION = 3.0  # of a loss at one cell
 
@@ -81,6 +82,9 @@ def _alternating_time(cells: Cells, family: Family) -> float:
 def _imputing_time(cells: Cells, family: Family) -> float:
     """That of the steps which gain as much as one alternating sweep. They gain less, the less of a slice is known."""
     if not _has_room_to_impute(cells):
+        return inf
+    # On very few cells any model has local minima, and only CP is restarted when it imputes.
+    if cells.count < _FEW_CELLS and not family.can_diverge:
         return inf
     # Where a slice has a share q as many parameters as cells, its system is (1 - sqrt q)^2 of the shared one at worst.
     load = min(family.dimension / cells.count, 1)

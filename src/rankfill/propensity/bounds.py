@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rankfill.compute.arrays import Array, Box
-from rankfill.compute.devices import namespace
+from rankfill.compute.devices import namespace, on_device
 from rankfill.models.losses.bernoulli import Bernoulli, sigmoid
-from rankfill.observations.cells import Cells
+from rankfill.observations.cells import CellList, Cells, GappyArray
 from rankfill.observations.holdout import fold_size
 from rankfill.observations.shards import Shards
 from rankfill.propensity.chances import Chances, bounded_weights
 from rankfill.solvers.engine import Scaled
 
 _BOUNDS = (inf, 4.0, 2.0, 1.0, 0.5, 0.0)
+_DEVICE_CELLS = 4000
 _FEWEST_HELD = 20
 
 
@@ -55,7 +56,7 @@ def choose_bound(
     """The tightest bound that no other beats by a standard error. Held cells are weighted to stand for all."""
     if fold_size(cells.count) < _FEWEST_HELD or cells.count == prod(cells.shape):
         return ChosenBound(chances, inf, float("nan"))
-    held = cells.sample(int(fold_size(cells.count)))
+    held = sample_of(cells, int(fold_size(cells.count)))
     rest = cells.without(held.coords)
     own = chances.at(held.coords)
     weights = bounded_weights(own, float(own.mean()))
@@ -77,6 +78,13 @@ def choose_bound(
     bound = next(bound for bound in reversed(losses) if not _is_beaten(losses[bound], best))
     plain = np.mean(weights * (truth - truth.mean()) ** 2)
     return ChosenBound(clipped(bound), bound, float(np.sqrt(losses[bound].mean() / plain)) if plain else float("nan"))
+
+
+def sample_of(cells: Cells | Shards, most: int) -> CellList:
+    """Up to `most` cells on the host; far fewer if they have to come from a device."""
+    if isinstance(cells, GappyArray) and on_device(cells.values):
+        most = min(most, _DEVICE_CELLS)
+    return cells.sample(most)
 
 
 def _is_beaten(losses: Array, best: Array) -> bool:

@@ -32,18 +32,18 @@ Point = TypeVar("Point", bound=Surrogate)
 def accelerated(
     problem: Problem, model: Model, surrogate_at: Callable[[Model, bool], Point], length: float, safe_length: float
 ) -> Iterator[Point]:
-    """The surrogate at each point on the way, before its step is taken.
+    """The surrogate at the start, and after each step that is kept.
 
     Where the objective rises, the momentum is dropped (O'Donoghue and Candes's adaptive restart), and later steps
     are shorter, down to `safe_length`. `surrogate_at` is told of restarts, since they put the model in a new form.
     """
     # CP's components can only trade scale. Other models' can also mix, and so drift into a badly conditioned form.
     longest_run = sys.maxsize if problem.family.can_diverge or problem.nonnegative else _LONGEST_RUN
+    here = surrogate_at(problem.conditioned(model), True)
+    yield here
     while True:
-        here = surrogate_at(problem.conditioned(model), True)
         model = here.model
         for run in range(longest_run):
-            yield here
             new = here.step(length)
             push = min(_MOMENTUM, run / (run + _RAMP))
             there = surrogate_at(problem.feasible(mixed(model, new, 1 + push)), False)
@@ -52,6 +52,8 @@ def accelerated(
                 break
             here = there
             model = new
+            yield here
+        here = surrogate_at(problem.conditioned(model), True)
 
 
 def _has_risen(here: Surrogate, there: Surrogate) -> bool:
