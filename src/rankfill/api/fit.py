@@ -22,7 +22,7 @@ from rankfill.solvers.driver import Stop
 from rankfill.solvers.engine import Fitted, unknowns
 from rankfill.solvers.search import MAX_SWEEPS, TOLERANCE, Effort
 from rankfill.solvers.sharded import engine_for
-from rankfill.solvers.shrinkage import STRENGTH, strength_for
+from rankfill.solvers.shrinkage import strength_for
 
 
 class Fit(Decomposition):
@@ -168,10 +168,8 @@ def fit(
         family = kind.checked(cells.shape, rank, **model_options(kind, views, split))
         labels = opened.labels if isinstance(opened, Opened) else None
         modes = nonnegative_modes(nonnegative, family, cells.shape, labels, chosen_loss)
-        if chosen_loss is None:
-            strength = strength_for(cells.count, cells.shape)
-        else:
-            strength = STRENGTH
+        strength = strength_for(cells.count, cells.shape)
+        if chosen_loss is not None:
             require_values_for(chosen_loss, cells, labels)
         engine = engine_for(cells, family.shape, max(family.widths))
         fitted = engine.fit(family, strength, effort, seed, loss=chosen_loss, nonnegative=modes)

@@ -83,7 +83,7 @@ def _imputing_time(cells: Cells, family: Family) -> float:
     """That of the steps which gain as much as one alternating sweep. They gain less, the less of a slice is known."""
     if not _has_room_to_impute(cells):
         return inf
-    # On very few cells any model has local minima, and only CP is restarted when it imputes.
+    # On very few cells any model has local minima, and only CP gets surplus components when it imputes.
     if cells.count < _FEW_CELLS and not family.can_diverge:
         return inf
     # Where a slice has a share q as many parameters as cells, its system is (1 - sqrt q)^2 of the shared one at worst.

@@ -203,10 +203,9 @@ class Engine:
         first = engine.fit(family, strength, rough, seed, nonnegative=nonnegative)
         constant = CP(tuple(np.ones((size, 1), np.float32) for size in data.shape))
         baseline = data.linearised(loss, constant, level)[1]
-        # A Gaussian prior biases the large rows of skewed factors, so it is kept as weak as the cells allow.
         # Where events are rare, a cell tells little, and a constant leaves a deviance of well under 1.
         cells = data.count * min(baseline, 1)
-        shrinkage = Shrinkage(strength * (small.dimension / max(cells, small.dimension)) ** 0.5)
+        shrinkage = Shrinkage(loss.shrinkage * (small.dimension / max(cells, small.dimension)) ** 0.5)
         problem = Problem(data, small, [shrinkage], nonnegative=nonnegative)
         start = State(first.model.take(self.kept))
         sweeps = reweighted_sweeps(loss, first.scale, problem, start)

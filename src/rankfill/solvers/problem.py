@@ -61,7 +61,7 @@ class Problem:
         That is the fit's statistical error, if the residuals are plain noise. If they are not, they are also what
         the model cannot express. That is as large at the gaps, and no sweep will remove it.
         """
-        share = self.chance * dispersion
+        share = min(self.chance * dispersion, max(self.chance, _MISFIT))
         return max(error * (share if unevenness < 1 else max(share, _MISFIT)), EXACT)
 
     def priors(self, mode: int, block: Array, moment: Array, noise: Noise) -> list[tuple[Part, Prior]]:

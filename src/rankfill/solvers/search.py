@@ -108,7 +108,7 @@ def _is_settled(best: State, problem: Problem, method: Method) -> bool:
         return True
     if not method.has_many_cells:
         return False
-    # With many cells only CP has local minima.
+    # With many cells, surplus components help only CP.
     return not problem.family.can_diverge or stands_clear(best.model, best.error)
 
 

@@ -16,6 +16,7 @@ class Expansion(NamedTuple):
 class Loss(Protocol):
     name: str
     needs_nonnegative: bool  # whether a negative signal has no meaning
+    shrinkage: float  # its strength at one parameter for each cell
     domain: str  # the values that it can have, in words
 
     def allows(self, values: Array) -> Array: ...

@@ -19,6 +19,7 @@ def sigmoid(logits: Array) -> Array:
 class Bernoulli:
     name = "bernoulli"
     needs_nonnegative = False
+    shrinkage = 5.0
     domain = "0 and 1"
 
     def allows(self, values: Array) -> Array:

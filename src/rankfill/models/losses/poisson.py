@@ -11,6 +11,7 @@ _OFFSET = 1e-2
 class Poisson:
     name = "poisson"
     needs_nonnegative = True
+    shrinkage = 1.0  # weak, since a Gaussian prior biases the large rows of skewed factors
     domain = "counts: whole numbers that are not negative"
 
     def allows(self, values: Array) -> Array:
