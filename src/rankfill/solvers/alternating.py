@@ -22,6 +22,8 @@ _BATCH_ITEMS = 1 << 18  # Gram items that one batch of slices may hold
 _CORE_STEPS = 3
 _CORE_CONDITION = 1e18
 _CAUTION = 30
+_HEAVY_LOAD = 0.125
+_FAST_FALL = 0.1  # the share of the error that a sweep removes
 _MANY_CELLS = 100_000
 _SINGLE_ERROR = 1e-9  # below this error, or the independence after it, float32 is not precise enough
 _SINGLE_INDEPENDENCE = 1e-3
@@ -38,7 +40,7 @@ def alternating_sweeps(problem: Problem, start: State) -> Iterator[State]:
         error = min(error, squared_error(problem, model.astype(dtype)))
     record = Record(shortest=_CYCLE)
     spread = start.dispersion
-    last_gain = None
+    last_gain: float | None = None
     jumped = False
     while True:
         if error < _SINGLE_ERROR:
@@ -52,9 +54,13 @@ def alternating_sweeps(problem: Problem, start: State) -> Iterator[State]:
             gain = min(sweep.gain, abs(error - sweep.error)) / statistical
             model, error, spread = sweep.model, sweep.error, sweep.dispersion
             rate = min(gain / last_gain, 0.99) if last_gain else 0.99
-            last_gain = gain
+            # The first gain on data with a large mean is that of the mean, which says nothing of the rate.
+            last_gain = 0.0 if last_gain is None and problem.is_one_sided else gain
             # A quick fall may be followed by a slow one, unless many residuals show that only noise is left.
             trusted = sweep.unevenness < 1 and data.count >= _MANY_CELLS and not jumped
+            # With few cells for each parameter evenness shows little, and an error that falls fast may fall to zero.
+            if problem.load > _HEAVY_LOAD and gain * problem.chance > _FAST_FALL:
+                trusted = False
             remaining = gain * (rate if trusted else _CAUTION) / (1 - rate)
             slack = problem.slack(error, spread, sweep.unevenness)
             remaining = min(remaining, max(record.recent_change(error), gain * statistical) / slack)
