@@ -22,7 +22,7 @@ from rankfill.observations.layout import lay_out, prefers_grid, prefers_imputing
 from rankfill.observations.support import Support, find_support, slice_counts
 from rankfill.observations.unfolded import Unfolded
 from rankfill.solvers.driver import State, Stop, drive
-from rankfill.solvers.methods import ALTERNATING, solve_by_imputing
+from rankfill.solvers.methods import ALTERNATING, IMPUTING, solve_by_imputing
 from rankfill.solvers.newton import gauss_newton
 from rankfill.solvers.penalties import ComponentNorms, Penalty, Shrinkage
 from rankfill.solvers.problem import Problem
@@ -34,7 +34,7 @@ _LONG_AXIS = 2048
 _FEW_CELLS = 100
 _MANY_CELLS = 20_000
 _SPARSE = 6  # cells over the rank and the root of the size; a spectral start needs about 1
-_ROUGH = Effort(max_sweeps=30, restarts=False, exact=1e-6)
+_ROUGH = Effort(max_sweeps=30, restarts=False, exact=IMPUTING.exact)
 _TAMED = Effort(max_sweeps=6, tolerance=1.0, restarts=False)
 _PARAMETER_BYTES = 96  # the extrapolation keeps several copies of each parameter
 
@@ -148,7 +148,9 @@ class Engine:
         if start is None and nonnegative and isinstance(family, TuckerFamily):
             start = self.fit(family, strength, _ROUGH, seed)
         # New slices have no rows yet, and only their own systems can find those in one go.
-        imputes = first_mode == 0 and prefers_imputing(self._packed, small)
+        # Nor can imputing sweeps improve on a start that is nearly exact.
+        is_rough = start is None or (start.rmse / start.scale) ** 2 > IMPUTING.exact
+        imputes = first_mode == 0 and is_rough and prefers_imputing(self._packed, small)
         data = self._grid if imputes else self.observed(family)
         problem = Problem(data, small, _penalties(small, strength, data.count), first_mode, nonnegative)
         warm = None if start is None else self._resumed(start, family, problem)

@@ -18,7 +18,7 @@ from rankfill.solvers.starts import random_start
 ALTERNATING = Method(alternating_sweeps, trial=96, wide=30, probe=15)
 
 # What imputing sweeps can do. Their rate is linear, and poor for thin slices, so the last digits are not theirs.
-_IMPUTING = Effort(max_sweeps=150, tolerance=1e-3, exact=1e-6)
+IMPUTING = Effort(max_sweeps=150, tolerance=1e-3, exact=1e-6)
 _MOST_STARTS = 4
 _AGREEING = 1.05
 _THIN = 0.15  # a slice whose system may be under this share of the mean one is left behind
@@ -34,9 +34,9 @@ def solve_by_imputing(
 ) -> Solution:
     """Imputing sweeps, and then alternating ones on the `layout`, for whatever more is asked."""
     method = Method(partial(imputing_sweeps, unfolded), trial=30, wide=10, probe=2, has_many_cells=True)
-    tolerance = max(effort.tolerance, _IMPUTING.tolerance)
-    limit = min(effort.max_sweeps, _IMPUTING.max_sweeps)
-    rough = Effort(limit, tolerance, effort.restarts, max(effort.exact, _IMPUTING.exact))
+    tolerance = max(effort.tolerance, IMPUTING.tolerance)
+    limit = min(effort.max_sweeps, IMPUTING.max_sweeps)
+    rough = Effort(limit, tolerance, effort.restarts, max(effort.exact, IMPUTING.exact))
     if start is None and not problem.is_one_sided and not problem.family.can_diverge:
         best, errors = _from_several_starts(problem, method, rough, rng)
     else:
