@@ -183,6 +183,4 @@ def test_the_effective_sample_size_is_kishs():
     _, chance, data = self_selected()
     weights = 1 / chance[~np.isnan(data)]
     wanted = weights.sum() ** 2 / np.sum(weights**2)
-    assert f"Effective sample size: {wanted:,.0f} of {len(weights):,}" in repr(
-        rankfill.tenips(data, 1, propensity=chance)
-    )
+    assert f"Effective sample size: {wanted:,.0f} cells" in repr(rankfill.tenips(data, 1, propensity=chance))

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from math import inf
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from rankfill.containers import Opened
 from rankfill.containers.lazy import OpenedShards
 from rankfill.models.tucker import TuckerFamily
 from rankfill.observations.base import Unfoldable
-from rankfill.observations.cells import Cells
+from rankfill.observations.cells import Cells, GappyArray
 from rankfill.observations.shards import Shards
 from rankfill.observations.support import slice_counts
 from rankfill.propensity.bounds import ChosenBound, choose_bound, sample_of
@@ -29,6 +29,7 @@ from rankfill.solvers.engine import Scaled
 from rankfill.solvers.spectral import hosvd
 
 _WEIGHED_CELLS = 100_000
+_COUNTED_CELLS = 1 << 24
 _WORSE = 1.05
 
 
@@ -37,14 +38,13 @@ class Reweighted(Decomposition):
 
     bound: float
     effective_size: float | None
-    observed: int
 
     def __repr__(self) -> str:
         lines = [super().__repr__()]
         if self.bound < inf:
             lines.append(f"The estimated log-odds were kept within {self.bound:g} of the overall ones")
         if self.effective_size is not None:
-            lines.append(f"Effective sample size: {self.effective_size:,.0f} of {self.observed:,} observed cells")
+            lines.append(f"Effective sample size: {self.effective_size:,.0f} cells")
         return "\n".join(lines)
 
 
@@ -121,7 +121,6 @@ def reweighted_hosvd(
     result = Reweighted(scaled, opened.dtype, home, opened.labels if isinstance(opened, Opened) else None)
     result.bound = chosen.bound
     result.effective_size = effective_size
-    result.observed = cells.count
     return result
 
 
@@ -144,9 +143,18 @@ def _effective_size(cells: Cells | Shards, chances: Any) -> float | None:
     """Kish's (sum w)^2 / sum w^2, from a sample of the cells. That of lazy propensities would take another pass."""
     if isinstance(chances, list):
         return None
+    if isinstance(cells, GappyArray) and (size := prod(cells.shape)) > _COUNTED_CELLS:
+        # Counting the cells would take a tenth of the whole time, so the sample gives their number too.
+        drawn = cells.among(np.random.default_rng(0).integers(cells.shape, size=(_WEIGHED_CELLS, len(cells.shape))))
+        if drawn.count >= _WEIGHED_CELLS // 100:
+            return size * drawn.count / _WEIGHED_CELLS * _kish_share(chances.at(drawn.coords))
     own = chances if isinstance(chances, np.ndarray) else chances.at(sample_of(cells, _WEIGHED_CELLS).coords)
-    weights = own.min() / own.astype(float)
-    return cells.count * float(weights.mean() ** 2 / np.mean(weights**2))
+    return cells.count * _kish_share(own)
+
+
+def _kish_share(chances: Array) -> float:
+    weights = chances.min() / chances.astype(float)
+    return float(weights.mean() ** 2 / np.mean(weights**2))
 
 
 def _slice_counts(cells: Cells | Shards) -> Sequence[Array]:

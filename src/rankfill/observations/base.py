@@ -43,10 +43,10 @@ class Totals:
         largest = max(float(xp.max(values)), -float(xp.min(values)))
         scaled = xp.reshape(values / (largest or 1.0), (-1,))
         if weights is None:
-            return cls(count, count, largest, float(scaled @ scaled), float(xp.sum(scaled)))
+            return cls(count, count, largest, float(scaled @ scaled), _sum(scaled))
         weighted = scaled * xp.reshape(weights, (-1,))
         weight = float(xp.sum(weights, dtype=xp.float64))
-        return cls(count, weight, largest, float(xp.matmul(weighted, scaled)), float(xp.sum(weighted)))
+        return cls(count, weight, largest, float(xp.matmul(weighted, scaled)), _sum(weighted))
 
     def add(self, other: Self) -> None:
         largest = max(self.largest, other.largest)
@@ -54,6 +54,11 @@ class Totals:
             self.squares = sum(part.squares * (part.largest / largest) ** 2 for part in (self, other))
             self.total = sum(part.total * (part.largest / largest) for part in (self, other))
         self.count, self.weight, self.largest = self.count + other.count, self.weight + other.weight, largest
+
+
+def _sum(flat: Array) -> float:
+    """NumPy's own sum spends longer, on a precision that a mean does not need."""
+    return float(np.einsum("i->", flat) if isinstance(flat, np.ndarray) else namespace(flat).sum(flat))
 
 
 class Unfoldable(Protocol):
