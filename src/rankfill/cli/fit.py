@@ -7,7 +7,6 @@ from cyclopts import Parameter
 
 import rankfill
 from rankfill.cli.source import ModelName, Reading, axis, integers, names
-from rankfill.cli.target import Outputs, tell
 
 
 def fit(
@@ -55,6 +54,7 @@ def fit(
     """
     from rankfill.api.factor_files import writer_for
     from rankfill.api.plots import new_figure
+    from rankfill.cli.target import Outputs, tell
 
     ranks = integers("--rank", rank) or ()
     widths = integers("--views", views)

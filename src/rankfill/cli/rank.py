@@ -10,7 +10,6 @@ from cyclopts import Parameter
 import rankfill
 from rankfill.cli.fit import implied_model
 from rankfill.cli.source import ModelName, Reading, integers
-from rankfill.cli.target import Outputs
 
 
 def rank(
@@ -48,6 +47,7 @@ def rank(
         The same seed gives the same answer.
     """
     from rankfill.api.plots import new_figure
+    from rankfill.cli.target import Outputs
 
     widths = integers("--views", views)
     figure = plot and new_figure(shown=False)
