@@ -32,7 +32,7 @@ def sweep_time(cells: Cells, family: Family) -> float:
 
 def prefers_imputing(cells: Cells, family: Family) -> bool:
     """Whether sweeps that fill the gaps are quicker than those that solve each slice's own system."""
-    return _imputing_time(cells, family) < _alternating_time(cells, family)
+    return _has_room_to_impute(cells) and _imputing_time(cells, family) < _alternating_time(cells, family)
 
 
 def prefers_grid(cells: Cells, family: Family, reweighted: bool = False) -> bool:
