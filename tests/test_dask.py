@@ -95,9 +95,14 @@ def test_shards_that_fit_are_read_once(monkeypatch):
 def test_tenips_agrees_with_memory(form):
     chances, seen = uneven(CASE.shape)
     data = np.where(seen, TRUTH, np.nan)
-    for propensity in (chances, 0.5, None, rankfill.estimate_propensity(seen, "convex")):
+    for propensity in (chances, 0.5, rankfill.estimate_propensity(seen, "convex")):
         found, expected = (rankfill.tenips(own, 2, propensity=propensity) for own in (form(data), data))
         assert relative(np.asarray(found.to_dense()), expected.to_dense()) < 1e-6
+    # Lazy data holds out other cells, so it may choose another bound.
+    found = rankfill.tenips(form(data), 2)
+    odds = seen.mean() / (1 - seen.mean()) * np.exp([-found.bound, found.bound])
+    bounded = rankfill.estimate_propensity(seen).to_dense().clip(*(1 - 1 / (1 + odds)))
+    assert relative(np.asarray(found.to_dense()), rankfill.tenips(data, 2, propensity=bounded).to_dense()) < 1e-4
 
 
 def test_weights_and_propensities_may_be_lazy_or_name_columns(tmp_path):
