@@ -8,20 +8,32 @@ from typing import Any, Self
 
 import numpy as np
 
-from rankfill.compute.arrays import Array, Shape, column_signs, orthonormal, unfold
+from rankfill.compute.arrays import Array, Shape, column_signs, left_vectors, orthonormal, unfold, unit_columns
 from rankfill.models.base import Design, Family, Model, following, whole_numbers
 from rankfill.models.tucker import Tucker
 
 _CORE_STARTS = 4  # one start in ten confuses two components
 _SMALL_RANK = 32
 _CORE_SWEEPS = 8
+_TRIM_SWEEPS = 4
+_SMALL_CORE = 40_000
 
 
 @dataclass(frozen=True, eq=False)
 class CP(Model):
     def grid_design(self, mode: int) -> Array:
-        others = [np.ascontiguousarray(block.T) for n, block in enumerate(self.blocks) if n != mode]
-        return reduce(lambda right, left: (left[:, :, None] * right[:, None]).reshape(len(left), -1), others[::-1])
+        return _khatri_rao(self.blocks[:mode] + self.blocks[mode + 1 :])
+
+    def products(self, reduced: Array, used: int, mode: int) -> Array:
+        before = [self.blocks[n] for n in range(mode) if n != used]
+        after = [self.blocks[n] for n in range(mode + 1, len(self.blocks)) if n != used]
+        rank, size = len(reduced), len(self.blocks[mode])
+        if before:
+            left = _khatri_rao(before)
+            reduced = left[:, None, :] @ reduced.reshape(rank, left.shape[1], -1)
+        if after:
+            reduced = reduced.reshape(rank, size, -1) @ _khatri_rao(after)[:, :, None]
+        return reduced.reshape(rank, size).T
 
     def cell_design(self, mode: int) -> Design:
         from rankfill.models.rows import Lookup
@@ -38,16 +50,37 @@ class CP(Model):
     def canonical(self) -> Self:
         if len(self.blocks) == 2:
             return replace(self, blocks=singular_form(*self.blocks))
-        norms, units = zip(*map(_unit_columns, self.blocks[1:]), strict=True)
+        return self.rescaled()
+
+    def rescaled(self) -> Self:
+        norms, units = zip(*map(unit_columns, self.blocks[1:]), strict=True)
         return replace(self, blocks=(self.blocks[0] * np.prod(norms, axis=0), *units))
 
+    def made_nonnegative(self, modes: Sequence[int]) -> Self:
+        """Each component is turned so that its columns are mostly positive, and then loses its signs."""
+        blocks = list(self.blocks)
+        free = [mode for mode in range(len(blocks)) if mode not in modes]
+        for mode in modes:
+            if free:
+                blocks[free[0]] = blocks[free[0]] * np.where((blocks[mode] ** 3).sum(axis=0) < 0, -1, 1)
+            blocks[mode] = np.abs(blocks[mode])
+        return replace(self, blocks=tuple(blocks))
+
     def factors(self, scale: float) -> tuple[Array, list[Array]]:
-        first, *others = self.canonical().blocks
-        weights, first = _unit_columns(first)
-        signs = [column_signs(block) for block in others]
-        blocks = [first * np.prod(signs, axis=0), *map(np.multiply, others, signs)]
+        return self.canonical()._exported(scale, signed_mode=0)
+
+    def nonnegative_factors(self, scale: float, modes: Sequence[int]) -> tuple[Array, list[Array]]:
+        free = [mode for mode in range(len(self.blocks)) if mode not in modes]
+        return self.rescaled()._exported(scale, signed_mode=min(free, default=0))
+
+    def _exported(self, scale: float, signed_mode: int) -> tuple[Array, list[Array]]:
+        """Each column's largest item is made positive, and one mode takes up the signs."""
+        weights, first = unit_columns(self.blocks[0])
+        blocks = [first, *self.blocks[1:]]
+        signs = [column_signs(block) for block in blocks]
+        signs[signed_mode] = signs[signed_mode] * np.prod(signs, axis=0)
         order = self._order(weights)
-        return scale * weights[order], [block[:, order] for block in blocks]
+        return scale * weights[order], [(block * sign)[:, order] for block, sign in zip(blocks, signs, strict=True)]
 
     def _order(self, weights: Array) -> Array:
         return np.argsort(-weights, kind="stable")
@@ -56,6 +89,7 @@ class CP(Model):
 @dataclass(frozen=True)
 class CPFamily(Family):
     name = "cp"
+    can_be_nonnegative = True
     rank: int
 
     @classmethod
@@ -79,6 +113,10 @@ class CPFamily(Family):
     def widths(self) -> tuple[int, ...]:
         return (self.rank,) * len(self.shape)
 
+    @property
+    def can_diverge(self) -> bool:
+        return self.rank > 1 and sum(size > 1 for size in self.shape) > 2
+
     def random(self, rng: np.random.Generator) -> CP:
         return CP(tuple(rng.standard_normal((size, self.rank)) for size in self.shape))
 
@@ -99,16 +137,14 @@ class CPFamily(Family):
         return CP(tuple(map(np.hstack, zip(narrow.blocks, (first, *others), strict=True))))
 
     def trim(self, wide: CP) -> Model:
-        """Drop, one at a time, the component that the others can best stand in for."""
+        """The closer of two guesses: the components that matter most, or those of the array's compressed core."""
         wide = wide.canonical()
-        overlaps = reduce(np.multiply, [block.T @ block for block in wide.blocks])
-        overlaps += 1e-12 * np.diag(overlaps.diagonal() + overlaps.max() * 1e-12 + 1e-30)
-        kept, scales = np.arange(len(overlaps)), np.ones(len(overlaps))
-        while len(kept) > self.rank:
-            inverse = np.linalg.inv(overlaps[np.ix_(kept, kept)])
-            k = np.argmin(scales**2 / inverse.diagonal())
-            kept, scales = np.delete(kept, k), np.delete(scales - inverse[k] * scales[k] / inverse[k, k], k)
-        return CP((wide.blocks[0][:, kept] * scales, *(block[:, kept] for block in wide.blocks[1:])))
+        guesses = [_without_weakest(wide, self.rank)]
+        if not self.can_diverge:
+            return guesses[0]
+        if self.rank <= sorted(self.shape)[-2] and self.rank ** len(self.shape) <= _SMALL_CORE:
+            guesses.append(_from_core(wide, self.rank))
+        return max((_drawn_to(wide, guess) for guess in guesses), key=lambda found: found[0])[1]
 
 
 @dataclass(frozen=True)
@@ -122,17 +158,67 @@ class MatrixFamily(CPFamily):
         return super().of_size(shape, size)
 
 
+def _without_weakest(model: CP, rank: int) -> CP:
+    """Drop, one at a time, the component that the others can best stand in for by changes to one block."""
+    blocks = list(model.blocks)
+    while (width := blocks[0].shape[1]) > rank:
+        grams = [block.T @ block for block in blocks]
+        inverses = [np.linalg.inv(_damped(model.design_moment(mode, grams), 1e-9)) for mode in range(len(blocks))]
+        costs = [gram.diagonal() / inverse.diagonal() for gram, inverse in zip(grams, inverses, strict=True)]
+        mode, k = divmod(int(np.argmin(costs)), width)
+        blocks[mode] = blocks[mode] - np.outer(blocks[mode][:, k], inverses[mode][k] / inverses[mode][k, k])
+        blocks = [np.delete(block, k, axis=1) for block in blocks]
+    return CP(tuple(blocks))
+
+
+def _from_core(model: CP, rank: int) -> CP:
+    """Jennrich's algorithm on the truncated higher-order SVD. It is exact if the array has this rank."""
+    grams = [block.T @ block for block in model.blocks]
+    bases = []
+    for mode, block in enumerate(model.blocks):
+        root = np.linalg.cholesky(_damped(model.design_moment(mode, grams), 1e-12))
+        bases.append(left_vectors(block @ root)[:, :rank])
+    core = CP(tuple(basis.T @ block for basis, block in zip(bases, model.blocks, strict=True))).dense()
+    second, first = np.argsort(core.shape, kind="stable")[-2:].tolist()
+    rng = np.random.default_rng(0)
+    small = _jennrich(core, first, second, CP(tuple(rng.standard_normal((n, rank)) for n in core.shape)), rng)
+    for mode in sorted({*range(core.ndim)} - {first, second}) * 2:
+        design = small.grid_design(mode)
+        block = np.linalg.solve(_damped(design @ design.T, 1e-9), design @ unfold(core, mode).T).T
+        small = small.with_block(mode, block)
+    return CP(tuple(map(np.matmul, bases, small.blocks)))
+
+
+def _drawn_to(target: CP, model: CP) -> tuple[float, CP]:
+    """Some alternating least squares on another CP model: the squared norm that is then explained, and the model."""
+    grams = [block.T @ block for block in model.blocks]
+    overlaps = [wide.T @ block for wide, block in zip(target.blocks, model.blocks, strict=True)]
+    for mode in [*range(len(grams))] * _TRIM_SWEEPS:
+        right = target.blocks[mode] @ model.design_moment(mode, overlaps)
+        block = right @ np.linalg.inv(_damped(model.design_moment(mode, grams), 1e-9))
+        model = model.with_block(mode, block)
+        grams[mode] = block.T @ block
+        overlaps[mode] = target.blocks[mode].T @ block
+    return float(np.vdot(block, right)), model
+
+
+def _damped(gram: Array, share: float) -> Array:
+    diagonal = gram.diagonal()
+    return gram + np.diag(share * (diagonal + 1e-12 * diagonal.max()) + 1e-100)
+
+
+def _khatri_rao(blocks: Sequence[Array]) -> Array:
+    """A row for each component, with the outer product of its columns."""
+    rows = [np.ascontiguousarray(block.T) for block in reversed(blocks)]
+    return reduce(lambda right, left: (left[:, :, None] * right[:, None]).reshape(len(left), -1), rows)
+
+
 def singular_form(left: Array, right: Array) -> tuple[Array, Array]:
     """The factors U S and V of the singular value decomposition of ``left @ right.T``."""
     basis, triangle = orthonormal(right)
     left = left @ triangle.T
     rotation = np.linalg.svd(orthonormal(left)[1])[2].T
     return left @ rotation, basis @ rotation
-
-
-def _unit_columns(block: Array) -> tuple[Array, Array]:
-    norms = np.linalg.norm(block, axis=0)
-    return norms, np.where(norms > 0, block / np.where(norms > 0, norms, 1), len(block) ** -0.5)
 
 
 def _decompose(core: Array, rank: int, rng: np.random.Generator) -> CP:

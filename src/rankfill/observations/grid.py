@@ -9,14 +9,16 @@ import numpy as np
 
 from rankfill.compute.arrays import Array, Box, margins, mode_products, tiles, unfold
 from rankfill.compute.devices import cast, less_product, namespace, on_device, on_host, operand, row_dots, tile_factor
-from rankfill.compute.threads import for_each, spans
+from rankfill.compute.threads import for_each, parallel_map, spans
 from rankfill.models import Model
+from rankfill.models.losses import Loss
 from rankfill.observations.base import Equations, Observed, SliceSums, Totals, diagonal_boost
 from rankfill.observations.cells import GappyArray
 from rankfill.observations.tiled import Tiled, sum_over
 
 _TILE_SLICES = 512
 _PAIRS = 1 << 20  # the most products of design items to hold at once
+_NARROW = 12
 _SMALL = 1 << 16  # an array of this size keeps its prepared tiles
 
 
@@ -95,6 +97,25 @@ class Grid(Observed):
     def solve(self, gram: Array, columns: slice, ridge: Array, right: Array, kicks: Array | None = None) -> Array:
         return solve_full(gram, columns, ridge, right, kicks)
 
+    def linearised(self, loss: Loss, model: Model, unit: float) -> tuple[Observed, float]:
+        targets, weights = np.empty((2, *self.shape), model.dtype)
+
+        def expand(box: Box) -> Array:
+            values, given, seen = self.array.read(box, model.dtype, weight_scale=self.weight_scale)
+            given = seen if given is None else given
+            signal = model.take(box).dense(unit, model.dtype)
+            deviance, shift, weight = loss.expansion(values, signal)
+            np.add(signal, shift, out=targets[box])
+            np.multiply(weight, given, out=weights[box])
+            return np.array([(deviance * given).sum(), weights[box].sum()], float)
+
+        deviance, weight = np.sum(parallel_map(expand, tiles(self.shape, self.array.tile)), axis=0) / self.count
+        local = Grid(GappyArray(targets, None, weights), self.totals)
+        local.slice_counts = self.slice_counts
+        local.scale = unit
+        local.weight_scale = float(weight)
+        return local, float(deviance)
+
     def gram_product(self, mode: int, vectors: Array, *, diagonal: bool = False) -> tuple[Array, Array]:
         return self._tiled(self._weighted).gram_product(mode, vectors, diagonal=diagonal)
 
@@ -117,13 +138,47 @@ class Grid(Observed):
         return self._tiled(residuals).project(bases)
 
 
-def solve_full(gram: Array, columns: slice, ridge: Array, right: Array, kicks: Array | None) -> Array:
-    """`Observed.solve`, for Gram matrices that are stored in full."""
+def full_systems(gram: Array, columns: slice, ridge: Array) -> Array:
     systems = gram[:, columns, columns] + ridge
     np.einsum("sii->si", systems)[...] *= diagonal_boost(gram.dtype)
+    return systems
+
+
+def solve_full(gram: Array, columns: slice, ridge: Array, right: Array, kicks: Array | None) -> Array:
+    """`Observed.solve`, for Gram matrices that are stored in full."""
+    if kicks is None and _has_many_small_systems(*right.shape):
+        return _eliminate(gram[:, columns, columns], ridge, right)
+    systems = full_systems(gram, columns, ridge)
     if kicks is not None:
         right = right + (np.linalg.cholesky(systems) @ kicks[:, :, None])[:, :, 0]
     return np.linalg.solve(systems, right[:, :, None])[:, :, 0]
+
+
+def solve_time(count: int, width: int) -> float:
+    """About how many nanoseconds `solve_full` takes."""
+    return count * width**2 * (3 if _has_many_small_systems(count, width) else 15)
+
+
+def _has_many_small_systems(count: int, width: int) -> bool:
+    return width <= _NARROW and count >= 32 * width
+
+
+def _eliminate(gram: Array, ridge: Array, right: Array) -> Array:
+    """Gaussian elimination on all systems at once. LAPACK spends longer on taking up a small one than on solving it."""
+    width = len(ridge)
+    work = np.empty((width, width + 1, len(right)), right.dtype)
+    np.add(gram.transpose(1, 2, 0), ridge[:, :, None], out=work[:, :width])
+    work[:, width] = right.T
+    for pivot in range(width):
+        work[pivot, pivot] *= diagonal_boost(gram.dtype)
+    for pivot in range(width):
+        row = work[pivot, pivot + 1 :] / work[pivot, pivot]
+        work[pivot + 1 :, pivot + 1 :] -= work[pivot + 1 :, pivot, None] * row
+        work[pivot, pivot + 1 :] = row
+    solution = work[:, width]
+    for pivot in range(width - 1, 0, -1):
+        solution[:pivot] -= work[:pivot, pivot] * solution[pivot]
+    return solution.T
 
 
 def _weighted_grams(design: Array, weights: Array) -> Array:
