@@ -5,7 +5,7 @@ from rankfill.estimators.baselines import Interpolation, Mean
 from rankfill.estimators.bayesian import BayesianCP
 from rankfill.estimators.gaussian import KroneckerGaussian, SeasonalGaussian
 from rankfill.estimators.kriging import Kriging
-from rankfill.estimators.low_rank import PlainLowRank
+from rankfill.estimators.low_rank import ObviousLowRank, PlainLowRank
 from rankfill.estimators.mixture import GaussianMixture
 from rankfill.estimators.neighbours import InverseDistance
 
@@ -13,9 +13,10 @@ from rankfill.estimators.neighbours import InverseDistance
 ESTIMATORS: list[type[Estimator]] = [
     Mean,
     Interpolation,
-    PlainLowRank,
+    ObviousLowRank,
     KroneckerGaussian,
     SeasonalGaussian,
+    PlainLowRank,
     BayesianCP,
     Kriging,
     InverseDistance,

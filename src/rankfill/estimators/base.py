@@ -1,7 +1,7 @@
 """What every estimator offers. The code that selects and combines them knows nothing else of any."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
@@ -111,6 +111,7 @@ class Standing(NamedTuple):
     folds: Sequence[tuple[Problem, CellList]]  # the cells to fit, and those that are held out
     budget: Budget
     losses: Mapping["Estimator", float]
+    judge: Callable[[Sequence[Posterior]], float]  # the loss of some posteriors, one for each fold
 
     @property
     def best(self) -> float:

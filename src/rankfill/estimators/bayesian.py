@@ -15,7 +15,7 @@ from rankfill.models import Model
 from rankfill.models.cp import CP, CPFamily
 from rankfill.observations.cells import Cells, GappyArray
 from rankfill.observations.grid import Grid
-from rankfill.observations.layout import sweep_time
+from rankfill.observations.layout import alternating_time
 from rankfill.solvers.engine import Engine
 from rankfill.solvers.gaussian import PseudoObservations
 from rankfill.solvers.gibbs import balanced, gibbs_sweep
@@ -55,7 +55,7 @@ class BayesianCP(Estimator):
         first_rank = max((int(np.max(estimator.rank or 1)) for estimator in plain), default=2)
         components = max(min(2 * first_rank + 6, _HIGHEST_RANK), first_rank + 2)
         allowance = (_ALLOWANCE[0] + _ALLOWANCE[1] * problem.cells.count) * (_ALONE if is_needed else 1)
-        each = (len(standing.folds) + 1) * sweep_time(problem.cells, CPFamily.of_size(problem.shape, components))
+        each = (len(standing.folds) + 1) * alternating_time(problem.cells, CPFamily.of_size(problem.shape, components))
         if allowance < _SWEEPS[0] * each / 2 and not is_needed:
             return []
         sweeps = round(np.clip(allowance / each, *_SWEEPS) * standing.budget.effort**0.7)

@@ -30,6 +30,7 @@ from rankfill.tuning.contest import Contest, Score, choose
 from rankfill.tuning.ranks import WIDEST, search
 
 _FINAL = Effort(tolerance=1.0, restarts=False)
+_LARGE = 300_000  # cells
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,7 +71,7 @@ class PlainFactors(Factors):
             "parameters": fitted.model.parameters,
             "scale": fitted.scale,
             "support": [support.counts, support.groups, support.group_count],
-            "run": [fitted.rmse, str(fitted.stop), fitted.sweeps, fitted.start_rmses],
+            "run": [fitted.rmse, str(fitted.stop), fitted.sweeps, fitted.start_rmses, fitted.explained],
         }
 
     @classmethod
@@ -79,11 +80,22 @@ class PlainFactors(Factors):
         form = family.random(np.random.default_rng(0))
         if [array.shape for array in form.parameters] != [array.shape for array in state["parameters"]]:
             raise ValueError("its parts have different shapes")  # the kernels do not check their indices
-        rmse, stop, sweeps, start_rmses = state["run"]
+        rmse, stop, sweeps, start_rmses, explained = state["run"]
         support = Support(problem.shape, *state["support"])
         model = form.with_parameters(state["parameters"])
         return cls.of(
-            Fitted(family, model, state["scale"], problem.shape, support, rmse, Stop(stop), sweeps, start_rmses),
+            Fitted(
+                family,
+                model,
+                state["scale"],
+                problem.shape,
+                support,
+                rmse,
+                Stop(stop),
+                sweeps,
+                start_rmses,
+                explained=explained,
+            ),
             transform,
         )
 
@@ -111,15 +123,29 @@ class PlainLowRank(Estimator):
         if contest is None:
             family = pinned[0] if pinned else options.search.ladders(problem.shape)[0].at(1)
             return [Proposal([cls.of(LowRank(family))])] if options.model else []
-        stopping = EarlyStopping(problem, standing.budget, len(standing.folds))
-        if pinned:
-            best = choose([contest.score(LowRank(family)) for family in pinned])
-        else:
-            best = choose(_searched(problem, contest, stopping))
+
+        def fits(score: Score) -> list[PlainFactors]:
+            return [PlainFactors.of(trial, transform) for trial in score.trials if isinstance(trial, Fitted)]
+
+        stopping = EarlyStopping(problem, standing, lambda score: standing.judge(fits(score)))
+        scores = (
+            [contest.score(LowRank(family)) for family in pinned]
+            if pinned
+            else cls._searched(problem, contest, stopping)
+        )
+        best = choose(scores)
         assert isinstance(best.candidate, LowRank)
-        fits = [PlainFactors.of(trial, transform) for trial in best.trials if isinstance(trial, Fitted)]
-        has_nothing_else = not (problem.ordered or options.covariates)
-        return [Proposal([cls.of(best.candidate)], fits, best.is_exact or (stopping.is_settled and has_nothing_else))]
+        leaves_only_noise = stopping.is_settled and not (problem.ordered or options.covariates)
+        return [Proposal([cls.of(best.candidate)], fits(best), is_final=best.is_exact or leaves_only_noise)]
+
+    @staticmethod
+    def _searched(problem: Problem, contest: Contest, stopping: EarlyStopping) -> list[Score]:
+        """The first family shows whether the data is of low rank at all. Only then are the others worth a search."""
+        first, *others = problem.options.search.ladders(problem.shape)
+        scores = search(contest, [first], stopping.has_hope)
+        if others and not scores[0].is_exact and stopping.is_promising:
+            scores += search(contest, others, stopping.has_hope)
+        return scores
 
     @classmethod
     def of(cls, candidate: LowRank) -> Self:
@@ -133,13 +159,15 @@ class PlainLowRank(Estimator):
         return PlainFactors.of(engine.fit(self.family, self.strength, _FINAL, seed, start and start.fitted), transform)
 
 
-def _searched(problem: Problem, contest: Contest, stopping: EarlyStopping) -> list[Score]:
-    """The first family shows whether the data is of low rank at all. Only then are the others worth a search."""
-    first, *others = problem.options.search.ladders(problem.shape)
-    scores = search(contest, [first], stopping.has_hope)
-    if others and not scores[0].is_exact and stopping.is_promising:
-        scores += search(contest, others, stopping.has_hope)
-    return scores
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ObviousLowRank(PlainLowRank):
+    """A first look at large data, which spares the dearer estimators if one small fit leaves nothing but noise."""
+
+    @classmethod
+    def propose(cls, problem: Problem, standing: Standing) -> list[Proposal]:
+        if problem.cells.count < _LARGE or problem.options.model or not problem.is_grid:
+            return []
+        return [proposal for proposal in super().propose(problem, standing) if proposal.is_final]
 
 
 def _contest(problem: Problem, standing: Standing, transform: Transform) -> Contest | None:

@@ -21,6 +21,7 @@ _SOFT = 1.5  # and one that no limit could be mistaken for
 LINE_RANGES = [(-5.0, 5.0), (0.3, 3.0), (-2.0, 2.0)]
 TAIL_RANGE = 0.01, 0.8
 WIDENING_RANGE = -1.5, 1.5
+_TAIL_PRICE = 15.0
 _CHANCE_PRICE = 6.0  # in log likelihood
 
 
@@ -82,9 +83,9 @@ def is_edge(values: Array, side: Array) -> bool:
     return bool(np.mean(side * values == np.min(side * values)) < max(_TIES, 2 / len(values)))
 
 
-def line_prior(offset: float, slope: float, log_stretch: float) -> float:
-    """With few cells, the line stays where it was."""
-    return -2 * (offset**2 + (slope - 1) ** 2 + log_stretch**2)
+def line_prior(offset: float, slope: float, log_stretch: float, tail: float) -> float:
+    """With few cells, the line stays where it was, and the tails Gaussian."""
+    return -2 * (offset**2 + (slope - 1) ** 2 + log_stretch**2) - _TAIL_PRICE * tail
 
 
 def _fitted(
@@ -104,7 +105,7 @@ def _fitted(
 
     def loss(parameters: Array) -> float:
         line, found = line_of(parameters), mechanism(*parameters[5:])
-        total = line.log_density(sample.values, seen.means, seen.deviations).sum() + line_prior(*parameters[:3])
+        total = line.log_density(sample.values, seen.means, seen.deviations).sum() + line_prior(*parameters[:4])
         if free:
             total += np.sum(found.log_seen(sample.values - origins[0]))
         shifted = line._replace(offset=line.offset - origins[1])

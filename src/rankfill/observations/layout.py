@@ -27,12 +27,12 @@ _EXPANSION = 3.0  # of a loss at one cell
 
 def sweep_time(cells: Cells, family: Family) -> float:
     """About how long a sweep of the quicker kind takes."""
-    return min(_alternating_time(cells, family), _imputing_time(cells, family))
+    return min(alternating_time(cells, family), _imputing_time(cells, family))
 
 
 def prefers_imputing(cells: Cells, family: Family) -> bool:
     """Whether sweeps that fill the gaps are quicker than those that solve each slice's own system."""
-    return _has_room_to_impute(cells) and _imputing_time(cells, family) < _alternating_time(cells, family)
+    return _has_room_to_impute(cells) and _imputing_time(cells, family) < alternating_time(cells, family)
 
 
 def prefers_grid(cells: Cells, family: Family, reweighted: bool = False) -> bool:
@@ -69,7 +69,7 @@ def _sum_times(cells: Cells, family: Family) -> tuple[float, float]:
     return grid_time, sum(cells.count * (6 + 0.035 * p) for p in pairs)
 
 
-def _alternating_time(cells: Cells, family: Family) -> float:
+def alternating_time(cells: Cells, family: Family) -> float:
     grid = prefers_grid(cells, family)
     sums = _sum_times(cells, family)[not grid]
     if isinstance(family, TuckerFamily):

@@ -61,7 +61,12 @@ class CrossValidation:
 
     def standing(self, trials: Sequence[Trial]) -> Standing:
         folds = [(fold.problem, fold.held.cells) for fold in self.folds]
-        return Standing(folds, self.budget, {trial.estimator: trial.loss for trial in trials})
+        return Standing(
+            folds,
+            self.budget,
+            {trial.estimator: trial.loss for trial in trials},
+            lambda posteriors: self._judged(posteriors)[1],
+        )
 
     def run(self, estimators: Sequence[Estimator], length: float, earlier: Trial | None = None) -> list[Trial]:
         """Start some estimators on every fold, or go on with one."""
@@ -79,9 +84,12 @@ class CrossValidation:
         return [self.scored(estimator, fits[k * count : (k + 1) * count]) for k, estimator in enumerate(estimators)]
 
     def scored(self, estimator: Estimator, posteriors: Sequence[Posterior]) -> Trial:
+        return Trial(estimator, posteriors, *self._judged(posteriors))
+
+    def _judged(self, posteriors: Sequence[Posterior]) -> tuple[Guess, float]:
         pairs = zip(posteriors, self.folds, strict=True)
         guess = Guess(*np.hstack([posterior.predict(fold.held.cells.coords).guess() for posterior, fold in pairs]))
-        return Trial(estimator, posteriors, guess, self._loss(self._evening * self.errors(guess.mean)))
+        return guess, self._loss(self._evening * self.errors(guess.mean))
 
     def errors(self, guesses: Array) -> Array:
         """In each variable's own unit."""
