@@ -123,11 +123,22 @@ def test_a_gap_far_larger_than_the_observed_cells_is_reached():
     assert rankfill.complete(data, rank=1).filled[3, 3] == pytest.approx(90_000)
 
 
-def test_a_few_precise_cells_do_not_decide_alone():
+@pytest.mark.parametrize("model", [None, "matrix", "gaussian", "bayesian"])
+def test_weights_count_in_every_model(model):
     rng = np.random.default_rng(0)
-    noise = np.where(rng.random(MATRIX.shape) < 0.01, 1e-4, 0.1)
-    data = hide(MATRIX + noise * rng.normal(size=MATRIX.shape))
-    assert relative(rankfill.complete(data, weights=noise**-2).filled, MATRIX) < 0.2
+    noise = np.where(rng.random(MATRIX.shape) < 0.3, 2.0, 0.05)
+    data = hide(MATRIX + noise * rng.normal(size=MATRIX.shape), 0.2)
+    gaps = np.isnan(data)
+    weighted, plain = (rankfill.complete(data, model=model, weights=own).filled for own in (noise**-2, None))
+    assert relative(weighted[gaps], MATRIX[gaps]) < 0.5 * relative(plain[gaps], MATRIX[gaps])
+
+
+def test_weights_count_when_the_fitted_data_has_no_gaps():
+    rng = np.random.default_rng(0)
+    noise = np.where(rng.random((30, 30)) < 0.3, 2.0, 0.05)
+    data, new = MATRIX[:30] + noise * rng.normal(size=noise.shape), hide(MATRIX[30:], 0.3)
+    weighted, plain = (rankfill.complete(data, weights=own, effort="quick").transform(new) for own in (noise**-2, None))
+    assert relative(weighted, MATRIX[30:]) < 0.5 * relative(plain, MATRIX[30:])
 
 
 def test_cells_that_nothing_supports_stay_empty(layout):

@@ -12,7 +12,7 @@ from rankfill.models.covariances import Full, Independent, Stationary
 from rankfill.models.cp import CPFamily
 from rankfill.models.kronecker import Kronecker
 from rankfill.observations.layout import lay_out
-from rankfill.solvers.gaussian import Hints, State
+from rankfill.solvers.gaussian import Chain, PseudoObservations
 from rankfill.solvers.gibbs import balanced, gibbs_sweep
 
 
@@ -24,7 +24,7 @@ def model_and_covariance(kinds, sizes, rng):
         if basis is None:
             basis = np.cos(np.pi * np.outer(np.arange(size), np.arange(size) + 0.5) / size)
             basis /= np.linalg.norm(basis, axis=1, keepdims=True)
-        axes.append(Full(spectra, basis, False) if kind is Full else kind(spectra))
+        axes.append(Full(spectra, basis, None) if kind is Full else kind(spectra))
         inverse = np.linalg.inv(basis)
         terms.append([inverse * spectrum @ inverse.T for spectrum in spectra])
     return Kronecker(tuple(axes)), sum(reduce(np.kron, term) for term in zip(*terms, strict=True))
@@ -46,13 +46,13 @@ def test_gaps_have_the_conditional_mean_and_variance(pattern):
     if pattern == "fibres":
         values[2] = np.nan
     gaps = np.isnan(values).ravel()
-    hints = Hints(*rng.random((2, 5, 6), np.float32) * np.isnan(values)) if pattern == "hinted" else None
+    hints = PseudoObservations(*rng.random((2, 5, 6), np.float32) * np.isnan(values)) if pattern == "hinted" else None
     precisions, pulls = np.zeros((2, 30)) if hints is None else np.reshape(hints, (2, 30))
     precision = np.linalg.inv(covariance) + np.diag(precisions)
     posterior = np.linalg.inv(precision[np.ix_(gaps, gaps)])
     mean = posterior @ (pulls[gaps] - precision[np.ix_(gaps, ~gaps)] @ values.ravel()[~gaps])
 
-    state = State.of(model, values.astype("f4"), hints=hints)
+    state = Chain.of(model, values.astype("f4"), np.zeros(()), hints)
     assert relative(state.mean().ravel()[gaps], mean) < 0.02
     draws = np.array([state.given.deviation(rng).ravel() for _ in range(1000)])
     assert not draws[:, ~gaps].any()
@@ -77,7 +77,7 @@ def test_learning_raises_the_likelihood_to_near_the_true_model():
 
 
 @pytest.mark.parametrize("grid", [True, False])
-def test_kicks_give_draws_with_the_inverse_as_covariance(grid):
+def test_noise_gives_draws_with_the_inverse_as_covariance(grid):
     data, rng = lay_out(open_data(entries(hide(np.ones((4, 4))))).cells, grid), np.random.default_rng(3)
     root = rng.normal(size=(3, 3))
     gram, ridge = np.tile(root @ root.T, (3, 1, 1)), np.eye(3)
@@ -91,7 +91,7 @@ def test_gibbs_finds_the_signal_and_the_noise(grid):
     data = lay_out(open_data(hide(truth, noise=0.2)).cells, grid)
     model, noise, draws = balanced(CPFamily(truth.shape, 6).random(rng)), 1.0, []
     for _ in range(200):
-        model, noise = gibbs_sweep(data, model, noise, rng)
+        model, noise = gibbs_sweep(data, model, noise, [None] * 3, rng)
         draws.append(model.dense(data.scale))
     assert noise**0.5 * data.scale == pytest.approx(0.2, rel=0.1)
     assert relative(np.mean(draws[100:], axis=0), truth) < 0.1

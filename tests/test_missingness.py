@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from planted import Case, hide
 from scipy.special import expit, ndtr
@@ -63,7 +64,7 @@ def test_each_variable_has_its_own_cause():
     gaps[:, 1], gaps[:, 4] = full[:, 1] < -0.4, full[:, 4] > 0.6
     result, errors = fill(gaps, full * units)
     assert np.abs((errors / units).sum(axis=0) / gaps.sum(axis=0)).max() < 0.15
-    assert "lost in 1 on axis 1 and values above" in str(result)
+    assert "lost in column 1; values above" in str(result)
 
 
 def test_known_limits_are_respected_and_lift_the_floor():
@@ -102,12 +103,12 @@ def ignorable_gaps(kind, shape, rng):
 @pytest.mark.filterwarnings("ignore::rankfill.ConvergenceWarning")
 def test_ignorable_gaps_are_rarely_corrected():
     rng, switched = np.random.default_rng(0), 0
-    for kind in 15 * ["uniform", "slices", "low rank", "outages"]:
+    for kind in 5 * ["uniform", "slices", "low rank", "outages"]:
         rows = rng.normal(size=(100, 2))
         full = (rows.cumsum(axis=0) / 5 if kind == "outages" else rows + 1) @ rng.normal(0.5, size=(2, 16))
         full += 0.5 * rng.normal(size=full.shape)
         switched += fill(ignorable_gaps(kind, full.shape, rng), full, effort="quick")[0].missingness == "value"
-    assert switched <= 3
+    assert switched <= 1
 
 
 def test_on_uniform_gaps_the_test_changes_nothing():
@@ -115,11 +116,58 @@ def test_on_uniform_gaps_the_test_changes_nothing():
     np.testing.assert_allclose(fill(gaps)[1], fill(gaps, missingness="ignorable")[1], atol=0.05)
 
 
-def test_propensities_can_weight_the_cells():
-    gaps = DRAWS[0] < expit(2 * Case("cp", FULL.shape, 1).truth(1))
-    result, errors = fill(gaps, missingness="propensity", effort="quick")
-    assert result.missingness == "propensity"
-    assert errors[gaps].std() < 0.6
+def test_propensities_weight_the_cells():
+    """The columns that are mostly lost lie higher, which a plain mean cannot know."""
+    rng = np.random.default_rng(0)
+    is_rare = np.arange(40) < 20
+    full = is_rare + rng.normal(0, 0.1, (60, 40))
+    gaps = rng.random(full.shape) < np.where(is_rare, 0.8, 0.1)
+    errors = {
+        own: fill(gaps, full, missingness=own, effort="quick")[0].errors["mean"] for own in ("propensity", "ignorable")
+    }
+    assert errors["propensity"] < 0.8 * errors["ignorable"]
+
+
+def table(rows, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(rows, 2)) @ rng.uniform(0.3, 1, (2, 5)) + rng.normal(0, 0.6, (rows, 5)), rng
+
+
+def test_gaps_that_another_cell_drives_are_named_and_left_alone():
+    full, _ = table(400)
+    frame = pd.DataFrame(full, columns=list("xyabc"))
+    result = rankfill.complete(frame.assign(x=frame.x.mask(frame.y > 0.3)))
+    assert result.missingness == "ignorable"
+    assert "x is missing when y is high" in str(result)
+    assert "missingness='value' would move" in str(result)
+    assert abs((result.filled.x - frame.x)[frame.y > 0.3].mean()) < 0.2
+
+
+def test_dropping_out_after_a_high_reading_is_ignorable():
+    rng = np.random.default_rng(0)
+    full = rng.normal(50, 8, (300, 1)) + rng.normal(0, 4, (300, 6))
+    gaps = np.pad((rng.random(full.shape) < expit((full - 60) / 3)).cumsum(axis=1)[:, :-1] > 0, ((0, 0), (1, 0)))
+    result, errors = fill(gaps, full)
+    assert result.missingness == "ignorable"
+    assert abs(errors[gaps].mean()) < 1.5
+
+
+def test_a_rating_scale_is_corrected_only_when_asked():
+    full, rng = table(300)
+    stars = (3 + full).round().clip(1, 5)
+    gaps = rng.random(stars.shape) > expit(1.5 * (stars - 2.5))
+    (default, _), (asked, _) = fill(gaps, stars, effort="quick"), fill(gaps, stars, effort="quick", missingness="value")
+    assert (default.missingness, default.shift) == ("ignorable", 0)
+    assert asked.shift < -0.1
+    assert np.nanmin(asked.filled) >= 1
+
+
+def test_a_gap_in_a_plainly_high_row_is_a_failed_run():
+    full = hide(np.tile(np.random.default_rng(1).normal(size=(300, 1)), 10), 0, noise=0.15)
+    failed = (np.random.default_rng(2).random(full.shape) < 0.03) & (full > 0.7)
+    result, errors = fill((full < -0.5) | failed, full)
+    assert result.missingness == "value"
+    assert np.abs(errors[failed]).max() < 0.7
 
 
 def test_inspection_describes_the_gaps():

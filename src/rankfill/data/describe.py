@@ -84,6 +84,8 @@ def _variables(cells: Cells, options: Options) -> tuple[Variables, int | None]:
         return variables, None
     if any(kind.width > 1 for kind in variables.kinds) or options.variables is None:
         return variables, axis
+    if axis in options.covariates:  # its slices are places of one quantity
+        return variables, None
     return variables, units.unlike_axis(_sample(variables.encode(cells)), axis)
 
 

@@ -108,7 +108,7 @@ def season(cells: CellList, axis: int, dimension: Dimension, is_dated: bool) -> 
         column[:] = np.interp(np.arange(length), known, column[known])
     named = [round(cycle / dimension.step) for cycle in _CYCLES if is_dated]
     best, strongest = None, 0.0
-    for period in (*named, round(_peak_period(series))):
+    for period in (*named, round(_peak_period(series)), _echo_period(series)):
         if 4 <= period <= length / _LEAST_CYCLES:
             strength = _recurrence(series, period) - CLEAR / length**0.5
             if strength > strongest + (0 if period in named else _LEAST_RECURRENCE):
@@ -127,6 +127,14 @@ def _peak_period(series: Array) -> float:
     surroundings = np.repeat(median_filter(power[::4], 31), 4)[: len(power)]
     is_peak = (power > (7 + np.log2(len(steps))) * surroundings) & (waves >= 4 * _LEAST_CYCLES)
     return size / waves[np.argmax(is_peak * power / (waves + 1))] if is_peak.any() else 0
+
+
+def _echo_period(series: Array) -> int:
+    """The first lag at which the steps recur about as well as at any. A season of sharp features has no one wave."""
+    steps = np.diff(series, axis=0)
+    power = np.sum(np.abs(np.fft.rfft(steps - steps.mean(axis=0), 2 * len(steps), axis=0)) ** 2, axis=1)
+    echoes = np.fft.irfft(power)[4 : len(series) // _LEAST_CYCLES + 1]
+    return 4 + int(np.argmax(echoes >= 0.8 * echoes.max()))
 
 
 def _recurrence(series: Array, period: int) -> float:

@@ -59,11 +59,12 @@ class Kriged(Posterior):
 
     def moments(self, coords: Array) -> tuple[Array, Array]:
         def block(span: slice) -> Array:
-            return np.array(self.kriged(self.neighbourhoods(coords[span]), self.parameters))
+            near = self.neighbourhoods(coords[span])
+            means, variances = self.kriged(near, self.parameters)
+            return np.where(np.isfinite(near.noises).any(axis=1), [means, self.size * variances], [[0], [1]])
 
         means, variances = np.hstack(parallel_map(block, spans(0, len(coords), _BLOCK)))
-        is_empty = variances > _APART**0.5
-        return np.where(is_empty, 0, means), np.where(is_empty, 1, self.size * variances)
+        return means, variances
 
     def draw(self, coords: Array, rng: np.random.Generator) -> Array:
         """The ties between gaps are those of a random walk along each ordered axis."""

@@ -102,7 +102,7 @@ class Mixture(Posterior):
     @classmethod
     def restored(cls, state: State, transform: Transform, problem: Problem) -> Self:
         parts = Parts(*state["parts"])
-        width, lanes = np.count_nonzero(~_are_levels(problem, state["axis"])), len(parts.logs)
+        width, lanes = np.count_nonzero(~_are_levels(problem, state["axis"], state["size"])), len(parts.logs)
         if (parts.means.shape, parts.precisions.shape, lanes % state["size"]) != (
             (width, lanes),
             (width, width, lanes),
@@ -113,12 +113,12 @@ class Mixture(Posterior):
 
     @cached_property
     def _table(self) -> _Table:
-        return _table(self.problem, self.axis, self.transform)
+        return _table(self.problem, self.axis, self.size, self.transform)
 
     @cached_property
     def _columns(self) -> Array:
         """Each channel's place among the numbers, followed by the levels."""
-        return np.argsort(np.argsort(_are_levels(self.problem, self.axis), kind="stable"))
+        return np.argsort(np.argsort(_are_levels(self.problem, self.axis, self.size), kind="stable"))
 
     def _rows_of(self, coords: Array) -> tuple[_Table, Array]:
         """The rows that hold some cells, and each cell's among them."""
@@ -136,7 +136,7 @@ class Mixture(Posterior):
         return np.where(self._is_level(coords), own.unit * own.spread, 1)
 
     def _is_level(self, coords: Array) -> Array:
-        return _are_levels(self.problem, self.axis)[coords[:, self.axis]]
+        return _are_levels(self.problem, self.axis, self.size)[coords[:, self.axis]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -153,7 +153,7 @@ class GaussianMixture(Estimator):
         axis = problem.variables.axis
         if axis is None:
             axis = min(range(len(problem.shape)), key=lambda n: (n in problem.ordered, problem.shape[n]))
-        width = np.count_nonzero(~_are_levels(problem, axis))
+        width = np.count_nonzero(~_are_levels(problem, axis, _SIZES[0]))
         rows = prod(problem.shape) // problem.shape[axis]
         if not problem.is_grid or problem.cells.weights is not None or problem.shape[axis] < 2 or width > _WIDEST:
             return
@@ -161,8 +161,10 @@ class GaussianMixture(Estimator):
         is_series = bool({*problem.ordered} - {axis}) and not problem.options.model
         if is_series and (problem.variables.axis is None or width > _WIDEST / 4 or not standing.budget.is_thorough):
             return
-        sizes = sorted({min(size, max(rows // (10 + width), 1)) for size in _SIZES})
+        sizes = sorted({min(size, max(rows // (10 + width), 2)) for size in _SIZES})
         powers, earlier = standing.powers(problem), np.inf
+        if problem.shape[axis] <= _WIDEST and not is_series:
+            yield Proposal([cls(powers=powers, axis=axis, size=1)])
         for size in sizes if standing.budget.is_thorough else sizes[:1]:
             estimator = cls(powers=powers, axis=axis, size=size)
             yield Proposal([estimator])
@@ -174,9 +176,11 @@ class GaussianMixture(Estimator):
     def fit(self, problem: Problem, budget: Budget, rng: np.random.Generator, start: Any) -> Mixture:
         """New chains add more than longer ones, so a `start` only doubles their number."""
         transform = self.transform(problem, None)
-        table = _table(problem, self.axis, transform)
+        table = _table(problem, self.axis, self.size, transform)
         rows = np.flatnonzero(~np.isnan(table.numbers).all(axis=1) | table.indicators.any(axis=1))
-        owners = problem.variables.owners[_are_levels(problem, self.axis)] if table.indicators.size else rows[:0]
+        owners = (
+            problem.variables.owners[_are_levels(problem, self.axis, self.size)] if table.indicators.size else rows[:0]
+        )
         chains = max(min(_LANES // self.size, 10), 1)
         sweeps = ceil(_SWEEPS * budget.effort**0.3)
 
@@ -190,15 +194,15 @@ class GaussianMixture(Estimator):
         return Mixture(transform, problem, self.axis, parts, self.size)
 
 
-def _are_levels(problem: Problem, axis: int) -> Array:
-    """Which channels are the indicators of categories."""
-    if axis != problem.variables.axis:
+def _are_levels(problem: Problem, axis: int, size: int) -> Array:
+    """Which channels are multinomial. A single part takes the indicators as numbers, and so has their linear effects."""
+    if axis != problem.variables.axis or size == 1:
         return np.zeros(problem.shape[axis], bool)
     return np.array([isinstance(kind, Category) for kind in problem.variables.kinds])[problem.variables.owners]
 
 
-def _table(problem: Problem, axis: int, transform: Transform) -> _Table:
-    cells, are_levels = problem.cells.as_array(), _are_levels(problem, axis)
+def _table(problem: Problem, axis: int, size: int, transform: Transform) -> _Table:
+    cells, are_levels = problem.cells.as_array(), _are_levels(problem, axis, size)
     scores, values = (np.moveaxis(own.values, axis, -1) for own in (transform.rounded(cells), cells))
     numbers = scores.reshape(-1, len(are_levels))[:, ~are_levels]
     indicators = np.nan_to_num(values.reshape(-1, len(are_levels))[:, are_levels])

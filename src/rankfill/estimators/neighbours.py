@@ -56,7 +56,8 @@ class WeightedNeighbours(Posterior):
             mode_product(own, weights, self.axis) for own in (1.0 * self.problem.seen, scores, scores**2)
         )
         means = sums / (totals + 1e-9)
-        return means, np.maximum((second + 0.1) / (totals + 0.1) - means**2, 1e-6)
+        scatter = np.maximum((second + 0.1) / (totals + 0.1) - means**2, 0)
+        return means, (scatter + np.mean((scores - means)[self.problem.seen] ** 2)) / 2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -51,7 +51,10 @@ def of_plain_values(sample: Sample) -> float:
     slope, offset = np.polyfit(means, sample.values, 1, w=1 / deviations) if np.ptp(means) > 1e-6 else (1, 0)
     stretch = np.sqrt(np.mean(((sample.values - offset - slope * means) / deviations) ** 2)) + 1e-9
     line = Line(*np.array([offset, slope, stretch, TAIL_RANGE[0], 0]))
-    return float(line.log_density(sample.values, means, deviations).sum() + line_prior(offset, slope, np.log(stretch), TAIL_RANGE[0]))
+    return float(
+        line.log_density(sample.values, means, deviations).sum()
+        + line_prior(offset, slope, np.log(stretch), TAIL_RANGE[0])
+    )
 
 
 def of_values(sample: Sample, has_tails: bool) -> tuple[float, float]:
