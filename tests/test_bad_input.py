@@ -20,7 +20,7 @@ def with_cell(value):
         (lambda: complete(np.zeros((0, 3))), "Nothing is observed"),
         (lambda: complete(Entries([], [], (3, 3))), "Nothing is observed"),
         (lambda: complete(TABLE, weights=0), "Nothing is observed"),
-        (lambda: complete(np.ones(5)), "at least two axes"),
+        (lambda: complete(np.ones(())), "at least two axes"),
         (lambda: complete(TABLE + 1j), "data must hold real numbers"),
         (lambda: complete([["a", "b"]]), "data must hold real numbers"),
         (lambda: complete(np.full((2, 2), 2**53 + 1)), r"beyond 2\*\*53"),

@@ -12,6 +12,7 @@ from rankfill.data.dimensions import Dimension
 from rankfill.estimators import ESTIMATORS, POSTERIORS
 from rankfill.estimators.base import Budget
 from rankfill.estimators.baselines import Interpolation
+from rankfill.estimators.forest import Forest
 from rankfill.estimators.kriging import Kriged
 from rankfill.estimators.low_rank import ObviousLowRank
 from rankfill.estimators.mixture_kernels import row_moments
@@ -27,6 +28,8 @@ FULL = 10 + np.sin(TIMES * np.pi / 6 + PLACES) + np.sin(TIMES / 15) * (1 + PLACE
 GIVEN = np.where(RNG.random(FULL.shape) < 0.2, np.nan, FULL)
 GAPS = np.argwhere(np.isnan(GIVEN))
 PROBLEM = described(GIVEN, ordered=(0,), variables=1, covariates={1: PLACES[:, None]})
+# A forest is for rows in no order, and gets them here in the same table.
+UNORDERED = described(GIVEN, ordered=(), variables=1)
 KINDS = [kind for kind in ESTIMATORS if kind is not ObviousLowRank]  # it is another's first look at large data
 
 every_estimator = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
@@ -34,9 +37,10 @@ every_estimator = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind._
 
 @cache
 def fitted(kind):
-    validation = CrossValidation(PROBLEM, split(PROBLEM, gaps_of(PROBLEM), 1, 0), Budget())
+    problem = UNORDERED if kind is Forest else PROBLEM
+    validation = CrossValidation(problem, split(problem, gaps_of(problem), 1, 0), Budget())
     estimator = next(
-        iter(kind.propose(PROBLEM, validation.standing([])._replace(losses={Interpolation(axis=0): 1})))
+        iter(kind.propose(problem, validation.standing([])._replace(losses={Interpolation(axis=0): 1})))
     ).variants[0]
     return estimator, estimator.fit(PROBLEM, Budget(), np.random.default_rng(1), None)
 

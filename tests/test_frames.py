@@ -40,7 +40,11 @@ def test_a_wide_frame_comes_back_in_its_own_order():
     given.iloc[0, -2] = "changed"
     assert_frame_equal(result.filled, before.fillna(TRUTH), rtol=1e-5)
     assert result.filled.attrs == {"source": ["gauge"]}
-    for other in (*result.interval(), *result.sample(1), pickle.loads(pickle.dumps(result._wrap))(TRUTH.to_numpy())):
+    for other in (
+        *result.interval(),
+        *result.sample(1),
+        pickle.loads(pickle.dumps(result._container.wrap))(TRUTH.to_numpy()),
+    ):
         assert_frame_equal(other.mask(before.isna()), before)
 
 
@@ -189,7 +193,6 @@ def test_other_functions_take_frames():
         (LONG, {"index": ["site", "day"], "value": "day"}, "different columns"),
         (LONG[["site"]], {}, "no column of numbers"),
         (LONG[:0], KEYS, "no rows"),
-        (LONG.level, {}, "needs a MultiIndex"),
         (WIDE.assign(big=2**60), {}, r"'big' holds integers beyond 2\*\*53"),
         (WIDE, {"bounds": ({"Bern": 0}, None)}, "bounds has the label 'Bern'"),
         (np.eye(3), {"index": "site"}, "name a DataFrame's columns"),

@@ -41,13 +41,13 @@ def test_named_columns_are_filled_from_the_others(fill, capsys):
 
 def test_ignored_columns_are_neither_used_filled_nor_saved(fill):
     WIDE.assign(b=[np.nan, -999, 1, 2, 3, 1, 2, 3], diagnosis="secret").to_csv("in.csv")
-    filled = read(fill("in.csv", "--ignore=b", "--save=model"))
+    filled = read(fill("in.csv", "--ignore=b", "--save=model", "--save-data"))
     assert filled.b.equals(read("in.csv").b)
     assert_true(filled[["a1", "a2", "c", "d"]], np.delete(TRUTH, 2, axis=1))
     assert list(rankfill.load("model").filled) == ["name", "a1", "a2", "c", "d"]
     with zipfile.ZipFile("model") as archive:
         assert b"secret" not in archive.read("rankfill.json")
-    fill("in.csv", "--value=a1,c", "--ignore=*", "--save=model")
+    fill("in.csv", "--value=a1,c", "--ignore=*", "--save=model", "--save-data")
     assert rankfill.load("model").shape == (8, 2)
 
 

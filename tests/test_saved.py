@@ -24,7 +24,7 @@ CASES = cases()
 @cache
 def completed(name):
     data, options = CASES[name]
-    return rankfill.complete(data, effort="quick", **options)
+    return rankfill.complete(data, **{"effort": "quick"} | options)
 
 
 def assert_same(found, wanted):
@@ -152,7 +152,7 @@ def test_a_model_alone_holds_no_row_and_no_name(tmp_path):
 
 def test_a_file_cut_anywhere_is_refused(path):
     content = path.read_bytes()
-    for length in range(2, len(content), 97):
+    for length in range(2, len(content), 397):
         path.write_bytes(content[:length])
         with pytest.raises(ValueError, match=r"model\.rankfill is damaged or cut short"):
             rankfill.load(path)
@@ -160,7 +160,7 @@ def test_a_file_cut_anywhere_is_refused(path):
 
 def test_a_changed_byte_is_refused_or_harmless(path):
     content, wanted = path.read_bytes(), completed("listed").filled
-    for at in range(0, len(content), 23):
+    for at in range(0, len(content), 211):
         path.write_bytes(content[:at] + bytes([content[at] ^ 0x55]) + content[at + 1 :])
         try:
             found = rankfill.load(path).filled

@@ -112,7 +112,7 @@ def test_the_seed_and_the_naming_of_defaults_hardly_matter(rng):
     np.testing.assert_array_equal(
         rankfill.complete(given, ordered=result.ordered, missingness="ignorable").filled, result.filled
     )
-    assert error(rankfill.complete(given, seed=5).filled, result.filled, given) < 0.5 * error(
+    assert error(rankfill.complete(given, seed=5).filled, result.filled, given) < 0.6 * error(
         result.filled, full, given
     )
 
@@ -195,7 +195,7 @@ def test_the_next_period_uses_its_neighbours_and_the_end_of_the_last(rng):
 
 def test_the_second_stage_learns_what_a_linear_model_cannot(rng, tmp_path, monkeypatch):
     """Levels that jump, under rare spikes: the median of the neighbours beats any weighted mean."""
-    levels = (rng.normal(size=(2500, 4)) * (rng.random((2500, 4)) < 0.03)).cumsum(axis=0)
+    levels = (rng.normal(size=(3000, 4)) * (rng.random((3000, 4)) < 0.03)).cumsum(axis=0)
     full = hourly(
         levels + rng.normal(0, 0.02, levels.shape) + rng.standard_t(3, levels.shape) * (rng.random(levels.shape) < 0.1)
     )

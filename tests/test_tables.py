@@ -156,7 +156,7 @@ def test_the_command_line_writes_medians_draws_and_a_model_with_no_data(tmp_path
     assert (first.visits != second.visits).any()
     with pytest.raises(ValueError, match="--save-data"):
         _ = rankfill.load("model").filled
-    assert main("apply model in.csv -o again.csv --interval 0.8".split()) == 0
+    assert main(["apply", "model", "in.csv", "-o", "again.csv", "--interval", "0.8"]) == 0
     again = pd.read_csv("again.csv")
     assert (again.rent - FULL.rent)[GIVEN.town.notna()].std() < 30
     assert (again.rent_upper > again.rent_lower).equals(GIVEN.rent.isna())
@@ -170,8 +170,8 @@ def test_the_command_line_takes_covariates_and_a_longest_gap(tmp_path, monkeypat
     log.insert(0, "time", pd.date_range("2025", periods=40, freq="h"))
     log.assign(d=np.nan).to_csv("log.csv", index=False)
     places[::-1].to_csv("places.csv", index=False)
-    assert main("complete log.csv -o out.csv --covariates column=places.csv".split()) == 0
+    assert main(["complete", "log.csv", "-o", "out.csv", "--covariates", "column=places.csv"]) == 0
     assert (pd.read_csv("out.csv").d - log.d).abs().max() < 0.5
     log.assign(d=log.d.mask(log.index.isin([3, 20, 21, 22]))).to_csv("log.csv", index=False)
-    assert main("complete log.csv -o out.csv --max-gap 2h --effort quick".split()) == 0
+    assert main(["complete", "log.csv", "-o", "out.csv", "--max-gap", "2h", "--effort", "quick"]) == 0
     assert pd.read_csv("out.csv").d.isna().sum() == 3

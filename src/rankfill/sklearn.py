@@ -145,7 +145,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
         if self.categories_:
             X = pd.DataFrame(X).copy(deep=False)
             for k, levels in self.categories_.items():
-                codes = pd.Index(levels, object).get_indexer(pd.Index(X.iloc[:, k], object))
+                codes = pd.Index(levels).get_indexer(pd.Index(X.iloc[:, k].to_numpy(object)))
                 X.isetitem(k, np.where(codes < 0, np.nan, codes))
         return validate_data(
             self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan", copy=True
@@ -186,7 +186,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
         state = {"add_indicator": False} | state  # what a pickle from before categories and indicators lacks
         if "statistics_" in state:
             state = {"categories_": {}, "indicated_features_": np.zeros(0, int)} | state
-        stored = state.get("completion_")
+        stored: Any = state.get("completion_")
         super().__setstate__(state if stored is None else state | {"completion_": read(BytesIO(stored))})
 
     def __sklearn_tags__(self) -> Any:

@@ -144,7 +144,7 @@ class Completion:
             return self._container.wrapped(quantiles)
 
     def probabilities(self, column: str | int) -> Any:
-        """For a category or a binary variable: a table with a row for each of the data's, and a column for each level."""
+        """Of a category or a binary variable: a row for each of the data's, and a column for each level."""
         names = self._variable_names
         if column not in names and str(column) not in names:
             raise ValueError(
@@ -287,7 +287,8 @@ class Completion:
         container = self._container
         if self._filling.is_model_only and mode != self._default_axis:
             raise ValueError(
-                f"This model holds no data, and takes new slices along axis {self._default_axis} alone. For another axis, save the whole result, as --save-data does."
+                f"This model holds no data, and takes new slices along axis {self._default_axis} alone. "
+                "For another axis, save the whole result, as --save-data does."
             )
         if container.texts and mode == len(self.shape) - 1:
             raise ValueError(
@@ -362,5 +363,5 @@ def solved(cells: Cells, options: Options) -> Outcome:
 
 
 def _require_share(name: str, given: Any) -> None:
-    if not isinstance(given, Real) or not 0 < given < 1:
+    if not isinstance(given, Real) or not 0 < float(given) < 1:
         raise ValueError(f"{name} must lie between 0 and 1, such as 0.9; got {given!r}.")

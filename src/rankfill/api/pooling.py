@@ -38,7 +38,8 @@ class Pooled:
 
         columns = {name: np.ravel(own) for name, own in vars(self).items() if name != "level"}
         index = self.estimate.index if isinstance(self.estimate, pd.Series) else None
-        return f"Pooled estimates, with {self.level:.0%} intervals\n{pd.DataFrame(columns, index).to_string(float_format='{:.4g}'.format)}"
+        table = pd.DataFrame(columns, index).to_string(float_format="{:.4g}".format)
+        return f"Pooled estimates, with {self.level:.0%} intervals\n{table}"
 
 
 def pooled(answers: Iterable[Any], level: float) -> Pooled:
@@ -63,7 +64,7 @@ def pooled(answers: Iterable[Any], level: float) -> Pooled:
     mean, error = values.mean(axis=0), np.sqrt(total)
     reach = stdtrit(np.minimum(df, 1e9), (1 + level) / 2) * error
     members = (_like(estimates[0], own) for own in (mean, error, mean - reach, mean + reach, df, share))
-    return Pooled(*members, level=level)  # type: ignore[misc, call-arg]
+    return Pooled(*members, level=level)  # type: ignore[misc]
 
 
 def _parts(answer: Any) -> tuple[Any, Array, float]:

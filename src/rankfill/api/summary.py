@@ -19,6 +19,7 @@ TITLES = {
     "gaussian": "the Gaussian model",
     "bayesian": "Bayesian CP",
     "mixture": "a mixture of Gaussians",
+    "forest": "a forest",
     "neighbours": "nearby slices",
     "second stage": "a learned second stage",
 }
@@ -93,10 +94,11 @@ def doubts(result: "Completion") -> Iterator[str]:
     for axis, slices in enumerate(result.empty_slices):
         if len(slices):
             yield f"Left empty, as they have no observed cell: {_slices(result, axis, slices)}"
-    if outcome.targets.support.group_count > 1:
-        yield f"Left empty: the cells between {outcome.targets.support.group_count:,} blocks that no observed cell connects"
-    if outcome.targets.unseen is not None and outcome.targets.unseen.any():
-        yield f"Left empty: {outcome.targets.unseen.sum():,} places that are observed at no time; fill_unseen fills them"
+    blocks, unseen = outcome.targets.support.group_count, outcome.targets.unseen
+    if blocks > 1:
+        yield f"Left empty: the cells between {blocks:,} blocks that no observed cell connects"
+    if unseen is not None and unseen.any():
+        yield f"Left empty: {unseen.sum():,} places that are observed at no time; fill_unseen fills them"
     if outcome.targets.too_long:
         yield f"Left empty: {outcome.targets.too_long:,} cells in gaps that are longer than max_gap"
     blank = [own.name for own in result._container.texts if not own.is_filled and np.isnan(own.codes).any()]
@@ -130,9 +132,10 @@ def causes(result: "Completion") -> Iterator[str]:
     yield f"Gaps: {'; '.join(phrases) or 'no sign that they depend on the values'}"
     shifts = [own.shift for own in cause.evidence.findings if own and abs(own.shift) >= _WORTH_SAYING]
     if shifts:
+        shift = np.mean(shifts)
         yield (
-            "  The data does not show that they depend on the lost values themselves, so no correction was made. If they "
-            f"do, missingness='value' would move those fills by about {np.mean(shifts):+.2g} standard deviations"
+            "  The data does not show that they depend on the lost values themselves, so no correction was made. "
+            f"If they do, missingness='value' would move those fills by about {shift:+.2g} standard deviations"
         )
 
 
@@ -172,7 +175,8 @@ def _rival(result: "Completion", finding: Finding) -> str:
     if finding.cause == "previous reading":
         return f"{{subject}} missing after a {height} reading"
     if finding.cause == "signal":
-        return f"{{subject}} missing more often where the other cells predict {'low' if finding.side > 0 else 'high'} values"
+        predicted = "low" if finding.side > 0 else "high"
+        return f"{{subject}} missing more often where the other cells predict {predicted} values"
     return "{subject} missing in outages"
 
 

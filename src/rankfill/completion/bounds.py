@@ -49,11 +49,11 @@ def find_bounds(problem: Problem, blend: Blend, held: CellList | None, gaps: Arr
     floor = np.where(problem.even.power == LINEAR, 0, 1e-3 * lowest)
     lower, upper = np.where(is_floored, np.maximum(scales[0], floor), scales[0]), scales[1]
     margin = np.array(np.inf) if is_exact else (highest - lowest) * _MARGIN * _trust(problem, held)  # type: ignore[arg-type]
-    return within_wishes(Bounds(lower, upper, lowest - margin, highest + margin), problem)
+    return with_given_bounds(Bounds(lower, upper, lowest - margin, highest + margin), problem)
 
 
-def within_wishes(bounds: Bounds, problem: Problem) -> Bounds:
-    """The user's bounds replace those that were inferred. A gap that may lie beyond either of two limits has neither."""
+def with_given_bounds(bounds: Bounds, problem: Problem) -> Bounds:
+    """The user's bounds replace the inferred ones. A gap that may lie beyond either of two limits has neither."""
     options, stretched = problem.options, problem.variables.stretched
     is_number = problem.variables.per_channel([kind.is_number for kind in problem.variables.kinds], len(problem.shape))
     given_lower, given_upper = (
@@ -84,7 +84,7 @@ def _trust(problem: Problem, held: CellList) -> Array:
 def _passes_zero(problem: Problem, blend: Blend, gaps: Array, lowest: Array) -> Array:
     """Whether other cells plainly put some of a variable's gaps below zero, as at the first frost.
 
-    That takes negative values elsewhere in the data, and errors that do not shrink towards zero as a concentration's do.
+    That takes negative values elsewhere, and errors that do not shrink towards zero as a concentration's do.
     """
     if lowest.min() >= 0 or lowest.max() < 0 or not len(gaps):
         return np.zeros(lowest.shape, bool)

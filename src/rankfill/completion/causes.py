@@ -120,7 +120,7 @@ def _candidates(validation: CrossValidation, trials: Sequence[Trial], kinds: Seq
     even = validation.problem.even.power
     # A lost tail makes what is left look skewed, so the values as they are must be tried too.
     for powers in (even, np.ones_like(even)):
-        if not any(np.array_equal(trial.estimator.powers, powers) for trial in found):
+        if not any(np.all(trial.estimator.powers == powers) for trial in found):
             found += validation.run([replace(best.estimator, powers=powers)], 1)
     return found
 

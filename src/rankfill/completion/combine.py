@@ -25,6 +25,7 @@ from rankfill.selection.splits import HeldOut
 from rankfill.tuning.contest import is_better
 
 _LEAST_SHARE = 0.05
+_BULKY_GAIN = 0.005
 _NEAR = 1.03  # in heavy tails a larger gain may not be clear, and is still worth having
 _EXACT = 1e-20
 
@@ -51,7 +52,7 @@ def combine(validation: CrossValidation, trials: Sequence[Trial], gaps: Gaps | N
     variables = len(problem.variables.kinds)
 
     gate = learn_gate(panel, panel.guesses.mean - truth, held, variables, 2)
-    kept = _plain_alone(validation, trials, panel, gate) or _earning(panel, gate, held)
+    kept = _plain_alone(validation, trials, panel, gate) or _earning(trials, panel, gate, truth, held)
     if problem.options.model:
         kept = sorted({*kept, len(trials) - 1})
     if len(trials) in kept:
@@ -147,10 +148,19 @@ def _plain_alone(validation: CrossValidation, trials: Sequence[Trial], panel: Pa
     return []
 
 
-def _earning(panel: Panel, gate: Gate, held: HeldOut) -> list[int]:
+def _earning(trials: Sequence[Trial], panel: Panel, gate: Gate, truth: Array, held: HeldOut) -> list[int]:
     """The members that count in some shape of gap, or where the errors are largest."""
     weights = gate.weights(panel)
     views = [held.weights * (held.shapes == shape) for shape in np.unique(held.shapes)]
     views.append(held.weights * np.sum(weights * panel.guesses.spread, axis=0) ** 2 + 1e-300)
     shares = np.max([weights @ view / view.sum() for view in views], axis=0)
-    return np.flatnonzero(shares >= _LEAST_SHARE).tolist()
+    kept = np.flatnonzero(shares >= _LEAST_SHARE).tolist()
+
+    def loss(members: list[int]) -> float:
+        means = np.sum(weights[members] * panel.guesses.mean[members], axis=0) / (weights[members].sum(axis=0) + 1e-300)
+        return float(held.weights @ (means - truth) ** 2)
+
+    for k in [k for k in kept if k < len(trials) and trials[k].estimator.is_bulky]:
+        others = [other for other in kept if other != k]
+        kept = others if others and loss(others) < (1 + _BULKY_GAIN) * loss(kept) else kept
+    return kept

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankfill.completion.bounds import within_wishes
+from rankfill.completion.bounds import with_given_bounds
 from rankfill.completion.outcome import Expected, Outcome, some_gaps
 from rankfill.compute.arrays import Array
 from rankfill.data.dimensions import Dimension
@@ -40,7 +40,7 @@ def extended(
     model = outcome.model.given(problem)
     if model is None:
         return None
-    model = replace(model, bounds=within_wishes(model.bounds, problem))
+    model = replace(model, bounds=with_given_bounds(model.bounds, problem))
     targets = outcome.targets.of_new(problem)
     assert targets.grid is not None
     np.moveaxis(targets.grid, axis, 0)[: len(tail)] = False

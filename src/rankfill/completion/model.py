@@ -73,7 +73,9 @@ class Model:
         assert problem.new_axis is not None
         blend = self.blend.given(problem)
         correction = self.correction and self.correction.given(problem)
-        return blend and replace(self, blend=blend, bounds=self.bounds.for_new(problem.new_axis), correction=correction)
+        if blend is None:
+            return None
+        return replace(self, blend=blend, bounds=self.bounds.for_new(problem.new_axis), correction=correction)
 
     def _is_corrected(self, coords: Array) -> Array:
         if self.correction is None:

@@ -26,7 +26,7 @@ def seconds(stamps: pd.DatetimeIndex) -> Array:
 def _coordinates(axis: Axis) -> Array | None:
     labels = axis.labels
     if not axis.dated:
-        numbers = pd.to_numeric(labels, errors="coerce") if labels.dtype.kind in "iufOU" else None
+        numbers = pd.to_numeric(labels.to_numpy(), errors="coerce") if labels.dtype.kind in "iufOU" else None
         return None if numbers is None else np.asarray(numbers, float)
     if hasattr(labels[0], "calendar"):  # the dates of climate models
         return np.array([(label - labels[0]).total_seconds() for label in labels])
@@ -58,7 +58,8 @@ def covariate_array(given: Any, size: int, labels: Any, subject: str) -> Array:
     )
     if len(latitudes) == len(longitudes) == 1:
         numbers[longitudes[0]] *= np.cos(np.radians(numbers[latitudes[0]].mean()))
-        spreads[latitudes + longitudes] = numbers[latitudes + longitudes].var(ddof=0).mean() ** 0.5
+        both = latitudes + longitudes
+        spreads.loc[spreads.index.isin(both)] = numbers[both].var(ddof=0).mean() ** 0.5
     parts = [((numbers - numbers.mean()) / spreads).fillna(0).loc[:, spreads > 0]]
     words = frame.drop(columns=numbers.columns)
     parts += [pd.get_dummies(words[name]) for name in words if 1 < words[name].nunique() <= min(_MOST_LEVELS, size / 2)]

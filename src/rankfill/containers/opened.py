@@ -53,7 +53,7 @@ class Container:
 
     def by_level(self, text: int, levels: Array, chances: Array) -> Any:
         """A variable's probabilities: for a DataFrame, as one too. `text` is negative for a column of numbers."""
-        wrap = getattr(self.wrap, "places", self.wrap)
+        wrap: Any = getattr(self.wrap, "places", self.wrap)
         if not hasattr(wrap, "layout"):
             return chances
         import pandas as pd

@@ -46,7 +46,7 @@ def matching_columns(table: Table, layout: Layout, fitted: Sequence[TextColumn])
             continue
         place = table.names.index(known.name)
         codes, levels = pd.factorize(table.column(place))
-        among_known = np.append(pd.Index(known.levels).get_indexer(pd.Index(list(map(label_name, levels)), str)), -1)
+        among_known = np.append(pd.Index(known.levels).get_indexer(pd.Index(list(map(label_name, levels)))), -1)
         is_filled = known.is_filled and table.lines is None
         columns.append(replace(known, place=place, is_filled=is_filled, codes=_spread(layout, among_known[codes])))
     return columns
@@ -65,7 +65,7 @@ def with_words(frame: pd.DataFrame, layout: Layout, column: TextColumn, codes: A
     elif own.dtype.kind == "f":  # new data in which the column is wholly blank
         own = own.astype(object)
     own.iloc[rows] = list(words)
-    frame.isetitem(column.place, own.array)  # type: ignore[arg-type]
+    frame.isetitem(column.place, own.array)
 
 
 def _words(column: "pd.Series[Any]", levels: Sequence[str]) -> Array:

@@ -39,7 +39,7 @@ def describe(cells: Cells, options: Options) -> Description:
     channels = variables.encode(cells)
     sample = _sample(channels)
     robust = units.robust_transform(sample, scaled_axis)
-    dimensions = _dimensions(cells, channels, variables, options)
+    dimensions = _dimensions(cells, channels, variables, scaled_axis, options)
     problem = Problem(channels, dimensions, variables, scaled_axis, robust, robust.unit, options)
 
     misfits = units.rough_misfits(channels, sample, robust)
@@ -52,9 +52,9 @@ def describe(cells: Cells, options: Options) -> Description:
     if len(outliers):
         problem = problem.without(outliers)
 
-    if scaled_axis is not None and variables.are_numbers and misfits:
-        if units.has_even_noise(sample, misfits(sample), robust, scaled_axis):
-            problem = replace(problem, scaled_axis=None)
+    may_be_alike = scaled_axis is not None and variables.are_numbers
+    if may_be_alike and misfits and units.has_even_noise(sample, misfits(sample), robust, scaled_axis or 0):
+        problem = replace(problem, scaled_axis=None)
     return Description(_with_transforms(problem), outliers)
 
 
@@ -95,7 +95,9 @@ def _is_continuous(problem: Problem) -> Array:
     return ~has_levels[problem.variable_of(problem.listed.coords)]
 
 
-def _dimensions(cells: Cells, channels: Cells, variables: Variables, options: Options) -> list[Dimension]:
+def _dimensions(
+    cells: Cells, channels: Cells, variables: Variables, scaled_axis: int | None, options: Options
+) -> list[Dimension]:
     listed = channels.as_list()
     robust = units.robust_transform(_sample(channels), variables.axis)
     scores = replace(listed, values=robust.forward(listed.values, listed.coords).clip(-4, 4))
@@ -112,7 +114,8 @@ def _dimensions(cells: Cells, channels: Cells, variables: Variables, options: Op
             dimension = replace(dimension, origin=float(coordinates.min()))
         if axis == 0 and coordinates is not None and options.groupings:
             dimension = _in_series(dimension, options.groupings, scores)
-        if _is_ordered(scores, axis, dimension, variables, options):
+        is_named_apart = axis == scaled_axis == options.variables and options.ordered is None
+        if not is_named_apart and _is_ordered(scores, axis, dimension, variables, options):
             period = season(scores, axis, dimension, axis in options.dated) if len(channels.shape) == 2 else None
             dimension = replace(dimension, is_ordered=True, period=period)
         dimensions.append(dimension)

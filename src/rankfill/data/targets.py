@@ -40,7 +40,7 @@ class Targets:
         wanted &= _is_asked_for(problem)
         unseen = None
         if options.dated and not options.fill_unseen and len(options.dated) < seen.ndim - 1 and not options.covariates:
-            unseen = ~seen.any(axis=options.dated, keepdims=True) & wanted.any(axis=options.dated, keepdims=True)
+            unseen = ~seen.max(axis=options.dated, keepdims=True) & wanted.max(axis=options.dated, keepdims=True)
             wanted &= ~unseen
         return cls._within_max_gap(problem, support, wanted, unseen)
 

@@ -74,12 +74,12 @@ class Variables:
             values = np.moveaxis(np.concatenate(parts).reshape(len(self.owners), *columns.shape[1:]), 0, self.axis)
             weights = None if cells.weights is None else cells.weights.take(self.owners, self.axis)
             return GappyArray(np.ascontiguousarray(values), None, weights)
-        parts = []
+        lists = []
         for kind, own in zip(self.kinds, by_variable(cells, self.axis), strict=True):
             coords, origins = self.channels(own.coords)
             part = replace(own.select(origins), coords=coords, values=kind.encode(own.values).ravel())
-            parts.append(part.select(~np.isnan(part.values)))
-        return replace(joined(parts), shape=self._encoded_shape(cells.shape))
+            lists.append(part.select(~np.isnan(part.values)))
+        return replace(joined(lists), shape=self._encoded_shape(cells.shape))
 
     def _encoded_shape(self, shape: Shape) -> Shape:
         return tuple(len(self.owners) if n == self.axis else size for n, size in enumerate(shape))

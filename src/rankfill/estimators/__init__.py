@@ -3,6 +3,7 @@
 from rankfill.estimators.base import Estimator, Posterior
 from rankfill.estimators.baselines import Interpolation, Mean
 from rankfill.estimators.bayesian import BayesianCP
+from rankfill.estimators.forest import Forest
 from rankfill.estimators.gaussian import KroneckerGaussian, SeasonalGaussian
 from rankfill.estimators.kriging import Kriging
 from rankfill.estimators.low_rank import ObviousLowRank, PlainLowRank
@@ -21,5 +22,6 @@ ESTIMATORS: list[type[Estimator]] = [
     Kriging,
     InverseDistance,
     GaussianMixture,
+    Forest,
 ]
 POSTERIORS: dict[str, type[Posterior]] = {estimator.posterior.key: estimator.posterior for estimator in ESTIMATORS}

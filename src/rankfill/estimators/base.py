@@ -142,6 +142,7 @@ class Estimator(ABC):
     posterior: ClassVar[type[Posterior]]
     is_baseline: ClassVar[bool] = False  # a simple method, which the fill is compared with
     is_plain: ClassVar[bool] = False  # it stands alone unless a blend is clearly better
+    is_bulky: ClassVar[bool] = False  # its parameters are so many that it must earn more to stay
     takes_hints: ClassVar[bool] = False
     fills_series: ClassVar[bool] = False  # a second stage can build on it
 
@@ -152,7 +153,7 @@ class Estimator(ABC):
     @classmethod
     def answers_to(cls, model: str) -> bool:
         """Whether `model=` asks for it."""
-        return model == cls.name
+        return model == getattr(cls, "name", None)
 
     @classmethod
     @abstractmethod

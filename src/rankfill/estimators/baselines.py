@@ -123,7 +123,7 @@ class Lines(Posterior):
 
     @cached_property
     def _rates(self) -> tuple[Array, Array, float]:
-        """The fibres that have cells, their rates, and the usual one. Each cell is left out in turn, so no trend counts."""
+        """The fibres with cells, their rates, and the usual one. Cells are left out in turn, so no trend counts."""
         neighbours = self._fibres.own_neighbours()
         means, steps = straight_line(self._scores[neighbours.rows], neighbours.offsets)
         labels, firsts = np.unique(self._fibres.labels, return_index=True)

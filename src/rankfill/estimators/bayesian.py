@@ -134,7 +134,7 @@ def _pattern_features(problem: Problem, axis: int) -> Array | None:
     pattern = csr_array((counts[rows] ** -0.5, (rows, columns)), (problem.shape[axis], problem.shape[1 - axis]))
     directions = np.random.default_rng(0).standard_normal((pattern.shape[0], _PATTERN_FEATURES))
     for _ in range(3):  # subspace iteration
-        directions = np.linalg.qr(pattern @ (pattern.T @ directions))[0]
+        directions = np.linalg.qr(np.asarray(pattern @ (pattern.T @ directions)))[0]
     return np.column_stack([directions, np.log1p(counts)])
 
 

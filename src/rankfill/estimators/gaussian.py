@@ -61,7 +61,7 @@ class GaussianField(Posterior):
         means, variances = self.moments(coords)
         return means + self.lattice.gather(deviations)[*coords.T] * np.sqrt(variances / self._gathered[1][*coords.T])
 
-    def given(self, problem: Problem) -> Self:
+    def given(self, problem: Problem) -> "GaussianField":
         transform = carried_over(self.transform, problem)
         lattice = Lattice.of(problem, self.lattice.fold, self.lattice.lengths)
         values = lattice.spread(transform.rounded(problem.cells).values, np.nan)

@@ -182,7 +182,7 @@ def _variogram_of(problem: Problem, transform: Transform, cells: CellList) -> tu
     kriged = Kriged(transform, problem, first)
     cells = cells.select(np.random.default_rng(0).permutation(cells.count)[:_LEFT_OUT])
     if cells.count:
-        cells = cells.select(np.isfinite(kriged.neighbourhoods(cells.coords).noises).any(axis=1))
+        cells = cells.select(np.isfinite(kriged.neighbourhoods(cells.coords).noises.min(axis=1)))
     if not cells.count:
         return first, 1.0
     near = kriged.neighbourhoods(cells.coords).with_distinct_lags()

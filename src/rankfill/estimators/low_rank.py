@@ -62,7 +62,7 @@ class PlainFactors(Factors):
             model = model.with_block(axis, model.blocks[axis] * units.reshape(-1, 1) / largest)
         typical = largest * float(np.mean((units / largest) ** 2)) ** 0.5
         errors = {"rmse": typical * fitted.rmse, "start_rmses": tuple(typical * rmse for rmse in fitted.start_rmses)}
-        return replace(fitted, model=model, scale=fitted.scale * largest, **errors)  # type: ignore[arg-type]
+        return replace(fitted, model=model, scale=fitted.scale * largest, **errors)
 
     def state(self) -> State:
         fitted, support = self.fitted, self.fitted.support

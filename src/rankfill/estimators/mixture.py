@@ -23,7 +23,7 @@ from rankfill.estimators.base import Budget, Estimator, Posterior, Proposal, Sta
 
 _SIZES = 3, 12, 48  # parts in a chain
 _LANES = 96  # parts of all chains, in a trial
-_WIDEST = 80
+WIDEST = 80
 _MOST_ROWS = 10_000  # that a chain learns from
 _SWEEPS = 14
 _BLOCK = 2048  # rows
@@ -69,7 +69,7 @@ class Mixture(Posterior):
         from rankfill.estimators.mixture_kernels import row_moments
 
         parts = self.parts
-        table, rows = self._rows_of(coords)
+        table, rows = self.rows_of(coords)
 
         def block(span: slice) -> tuple[Array, Array]:
             own = table.select(span)
@@ -85,11 +85,18 @@ class Mixture(Posterior):
     def draw(self, coords: Array, rng: np.random.Generator) -> Array:
         first = self.size * int(rng.integers(len(self.parts.logs) // self.size))
         parts = self.parts.select(slice(first, first + self.size))
-        table, rows = self._rows_of(coords)
+        table, rows = self.rows_of(coords)
         chosen, drawn = _drawn(table, parts, self.size, rng)
         chances = parts.chances.T[chosen[0]]
         indicators = chances + np.sqrt(chances * (1 - chances)) * rng.standard_normal(chances.shape)
         return self._scores(np.hstack([drawn[0], indicators])[rows, self._columns[coords[:, self.axis]]], coords)
+
+    def filled(self, numbers: Array) -> Array:
+        """Some rows of scores with their gaps filled, for a table with no multinomial channel."""
+        from rankfill.estimators.mixture_kernels import row_moments
+
+        logs = np.tile(self.parts.logs, (len(numbers), 1))
+        return row_moments(numbers, self.parts.means, self.parts.precisions, logs, self.size)[0]
 
     def given(self, problem: Problem) -> Self | None:
         if problem.new_axis == self.axis:
@@ -112,7 +119,7 @@ class Mixture(Posterior):
         return cls(transform, problem, state["axis"], parts, state["size"])
 
     @cached_property
-    def _table(self) -> _Table:
+    def table(self) -> _Table:
         return _table(self.problem, self.axis, self.size, self.transform)
 
     @cached_property
@@ -120,12 +127,12 @@ class Mixture(Posterior):
         """Each channel's place among the numbers, followed by the levels."""
         return np.argsort(np.argsort(_are_levels(self.problem, self.axis, self.size), kind="stable"))
 
-    def _rows_of(self, coords: Array) -> tuple[_Table, Array]:
+    def rows_of(self, coords: Array) -> tuple[_Table, Array]:
         """The rows that hold some cells, and each cell's among them."""
         others = [n for n in range(coords.shape[1]) if n != self.axis]
         flat = np.ravel_multi_index(tuple(coords[:, others].T), [self.problem.shape[n] for n in others])
         distinct, rows = np.unique(flat, return_inverse=True)
-        return self._table.select(distinct), rows
+        return self.table.select(distinct), rows
 
     def _scores(self, values: Array, coords: Array) -> Array:
         """Levels are modelled as chances, and numbers as scores already."""
@@ -153,17 +160,17 @@ class GaussianMixture(Estimator):
         axis = problem.variables.axis
         if axis is None:
             axis = min(range(len(problem.shape)), key=lambda n: (n in problem.ordered, problem.shape[n]))
-        width = np.count_nonzero(~_are_levels(problem, axis, _SIZES[0]))
+        width = int(np.count_nonzero(~_are_levels(problem, axis, _SIZES[0])))
         rows = prod(problem.shape) // problem.shape[axis]
-        if not problem.is_grid or problem.cells.weights is not None or problem.shape[axis] < 2 or width > _WIDEST:
+        if not problem.is_grid or problem.cells.weights is not None or problem.shape[axis] < 2 or width > WIDEST:
             return
         # Where rows are in order, only a variable's long outages leave the rest of its row much to add.
         is_series = bool({*problem.ordered} - {axis}) and not problem.options.model
-        if is_series and (problem.variables.axis is None or width > _WIDEST / 4 or not standing.budget.is_thorough):
+        if is_series and (problem.variables.axis is None or width > WIDEST / 4 or not standing.budget.is_thorough):
             return
         sizes = sorted({min(size, max(rows // (10 + width), 2)) for size in _SIZES})
         powers, earlier = standing.powers(problem), np.inf
-        if problem.shape[axis] <= _WIDEST and not is_series:
+        if problem.shape[axis] <= WIDEST and not is_series:
             yield Proposal([cls(powers=powers, axis=axis, size=1)])
         for size in sizes if standing.budget.is_thorough else sizes[:1]:
             estimator = cls(powers=powers, axis=axis, size=size)
@@ -174,14 +181,14 @@ class GaussianMixture(Estimator):
             earlier = loss
 
     def fit(self, problem: Problem, budget: Budget, rng: np.random.Generator, start: Any) -> Mixture:
-        """New chains add more than longer ones, so a `start` only doubles their number."""
+        """New chains add more than longer ones, so a `start` only multiplies their number."""
         transform = self.transform(problem, None)
         table = _table(problem, self.axis, self.size, transform)
         rows = np.flatnonzero(~np.isnan(table.numbers).all(axis=1) | table.indicators.any(axis=1))
         owners = (
             problem.variables.owners[_are_levels(problem, self.axis, self.size)] if table.indicators.size else rows[:0]
         )
-        chains = max(min(_LANES // self.size, 10), 1)
+        chains = max(min(_LANES // self.size, 8), 1)
         sweeps = ceil(_SWEEPS * budget.effort**0.3)
 
         def run(seed: int) -> Parts:
@@ -189,13 +196,13 @@ class GaussianMixture(Estimator):
             some = rows if len(rows) <= _MOST_ROWS else own.choice(rows, _MOST_ROWS, replace=False)
             return _learned(table.select(some), owners, self.size, chains, sweeps, own)
 
-        groups = parallel_map(run, rng.integers(2**31, size=1 if start is None else 4).tolist())
+        groups = parallel_map(run, rng.integers(2**31, size=1 if start is None or self.size == 1 else 4).tolist())
         parts = Parts(*(np.concatenate(arrays, axis=-1) for arrays in zip(*groups, strict=True)))
         return Mixture(transform, problem, self.axis, parts, self.size)
 
 
 def _are_levels(problem: Problem, axis: int, size: int) -> Array:
-    """Which channels are multinomial. A single part takes the indicators as numbers, and so has their linear effects."""
+    """Which channels are multinomial. A single part takes the indicators as numbers, for their linear effects."""
     if axis != problem.variables.axis or size == 1:
         return np.zeros(problem.shape[axis], bool)
     return np.array([isinstance(kind, Category) for kind in problem.variables.kinds])[problem.variables.owners]
@@ -226,7 +233,7 @@ def _learned(table: _Table, owners: Array, size: int, chains: int, sweeps: int, 
     points = np.hstack([np.arcsinh(drawn[0]), table.indicators])
     chosen = np.empty((chains, count), np.int64)
     for chain in range(chains):
-        stretched = points * rng.lognormal(0, 0.4, points.shape[1]).astype(np.float32)
+        stretched = points * np.exp(0.4 * rng.standard_normal(points.shape[1:], np.float32))
         centres = stretched[rng.choice(count, size, replace=count < size)]
         chosen[chain] = chain * size + np.argmin(np.sum(centres**2, axis=1) - 2 * stretched @ centres.T, axis=1)
     drawn = np.repeat(drawn, chains, axis=0)

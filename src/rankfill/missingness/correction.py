@@ -64,7 +64,7 @@ class Correction:
         axis, posterior = problem.new_axis, self.posterior.given(problem)
         if posterior is None or axis is None or axis == problem.scaled_axis:
             return None
-        return type(self)(posterior, self.selection.for_new(axis), self.applies.any(axis=axis, keepdims=True))
+        return type(self)(posterior, self.selection.for_new(axis), self.applies.max(axis=axis, keepdims=True))
 
 
 class Rounds(NamedTuple):
@@ -147,7 +147,7 @@ class JointFit:
         return selection._replace(likelihood=selection.likelihood - stretches[counts].sum())
 
     def _known_limits(self, posterior: Posterior) -> tuple[Array, Array]:
-        """The sides and the limits' scores. A gap with a limit on each side lies beyond the one nearer its prediction."""
+        """The sides and the limits' scores. A gap with two limits lies beyond the one nearer its prediction."""
         problem = self.validation.problem
         below, above = map(problem.variables.stretched, problem.options.limits)
         has_both = below < above
@@ -200,7 +200,7 @@ class JointFit:
 
 
 def _unless_together(lost: Lost, coords: Array, shape: Shape) -> Lost:
-    """Gaps that look like chance but crowd into one slice are lost by value: replicates must not vouch for each other."""
+    """Gaps that look like chance but crowd one slice are lost by value: replicates do not vouch for each other."""
     mechanism = lost.mechanism
     is_chance = (1 - mechanism.ceiling > np.exp(lost.log_chance()) / 2) & (np.abs(mechanism.limit) < _FAR)
     is_crowded = np.zeros(len(coords), bool)

@@ -57,7 +57,7 @@ def soft(sample: Sample, side: Array, origins: tuple[Array | float, Array | floa
     """A probit of the value, less its origin at the seen cells and at the gaps. Its errors are Gaussian."""
 
     def mechanism(ceiling: float, intercept: float, slope: float) -> Mechanism:
-        return Mechanism(side, -side * intercept / slope, np.array(1 / slope), expit(ceiling))
+        return Mechanism(side, -side * intercept / slope, np.array(1 / slope), np.array(expit(ceiling)))
 
     free = [_CEILING, _Parameter(0, -20, 20), _Parameter(1, 0.005, 10)]
     return _fitted(sample, mechanism, free, has_tails=False, origins=origins)
@@ -69,7 +69,7 @@ def hard(sample: Sample, side: Array, limits: Array) -> Estimate:
     Some gaps are taken to be by chance only if long tails in the errors do not explain them about as well.
     """
     alone = known(sample, Mechanism(side, limits, np.zeros(()), np.ones(())))
-    mixed = _fitted(sample, lambda ceiling: Mechanism(side, limits, np.zeros(()), expit(ceiling)), [_CEILING])
+    mixed = _fitted(sample, lambda ceiling: Mechanism(side, limits, np.zeros(()), np.array(expit(ceiling))), [_CEILING])
     return mixed if mixed.likelihood > alone.likelihood + _CHANCE_PRICE else alone
 
 

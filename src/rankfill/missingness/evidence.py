@@ -145,7 +145,7 @@ def _run_axes(problem: Problem, gaps: Gaps | None) -> list[int]:
     axes = []
     for axis in gaps.runs if gaps else ():
         seen = np.moveaxis(problem.seen, axis, 0)
-        ends = np.count_nonzero(~seen[:-1] & seen[1:]) / max(np.count_nonzero(~seen[:-1]), 1)
+        ends = np.count_nonzero(~seen[:-1] & seen[1:]) / (np.count_nonzero(~seen[:-1]) + 1e-9)
         if ends < _LASTING or (axis in problem.ordered and axis != _compared_axis(problem)):
             axes.append(axis)
     return axes

@@ -65,7 +65,7 @@ class Sample(NamedTuple):
         return cls(values, seen, predicted([gaps[k::folds] for k in range(folds)]), weight)
 
     def with_measured_widths(self) -> Self:
-        """The deviations corrected by a regression of the errors' log sizes, so that no account gains by mending them."""
+        """The deviations corrected by a regression of the errors' sizes, so that no account gains by mending them."""
 
         def design(part: Predictions) -> Array:
             logs, seen = np.log(part.deviations), self.seen

@@ -78,7 +78,7 @@ class Kronecker:
     def learned(self, centred: Array, overrelaxation: float, empty: Sequence[Array]) -> "Kronecker":
         """A step towards the most probable covariances for an array with no gaps.
 
-        Where gaps were drawn from this model they hold it back, so each term's size moves `overrelaxation` times as far.
+        Where gaps were drawn from this model they hold it back, so each term's size is overrelaxed.
         `empty` has each axis's slices that were drawn whole.
         """
         solved, order = self.to_basis(centred) * self.precisions, len(self.axes)

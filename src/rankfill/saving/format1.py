@@ -1,4 +1,4 @@
-"""The migration from format 1. Its members become today's posteriors, with one set of weights, for draws and new slices.
+"""The migration from format 1. Its members become today's posteriors, with fixed weights, for draws and new slices.
 
 Its fills and intervals are those that it gave when it was saved; `format1_fills` works them out.
 """
@@ -59,7 +59,7 @@ def migrated(parts: Mapping[str, Any]) -> tuple[Cells, Options, Outcome]:
     posteriors = [_posterior(member, problem) for member in forecast.members]
     blend = Blend.fixed(problem, posteriors, forecast.weights[GapShape.SCATTERED] + 1e-9)
     infinite = np.full((1,) * len(cells.shape), np.inf)
-    model = Model(blend, Bounds(*forecast.bounds, -infinite, infinite), _correction(old, problem))
+    model = Model(blend, Bounds(forecast.bounds[0], forecast.bounds[1], -infinite, infinite), _correction(old, problem))
     errors = {name: Errors(*pair) for name, pair in old.errors.items()}
     grid = None if old.gap_kinds is None else old.gap_kinds != GapShape.NONE
     members = zip(old.methods, old.shares.tolist(), forecast.members, strict=True)

@@ -1,4 +1,4 @@
-"""The fills and intervals that a file of format 1 stands for. These formulas are part of that format, and never change."""
+"""The fills and intervals that a file of format 1 stands for. These formulas are part of that format."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,7 +59,7 @@ class ReleasedFills:
         """Some normal scores, and the calibrated factor for each."""
         calibration = self.forecast.calibration
         count, row = calibration.counts[shape], calibration.quantiles[shape]
-        normal = np.abs([scores]) if np.ndim(scores) == 0 else np.linspace(0, 6, 61)
+        normal = np.abs(np.atleast_1d(scores)) if np.ndim(scores) == 0 else np.linspace(0, 6, 61)
         levels = np.maximum(2 * ndtr(normal) - 1, 1e-9)
         known = np.minimum(levels, min(max(1 - 3 / max(count, 1), 0.5), 0.99))
         factors = np.interp(known * (1 + 0.5 / max(count, 1)), _LEVELS, row) * np.log1p(-levels) / np.log1p(-known)

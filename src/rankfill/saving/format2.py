@@ -33,7 +33,10 @@ from rankfill.selection.features import Scaling
 from rankfill.selection.second_stage import SecondStage
 from rankfill.solvers.gaussian import PseudoObservations
 
-_OPTIONS = "model ordered dated groupings variables names predictors bounds missingness limits fill_unseen max_gap max_duration effort seed"
+_OPTIONS = (
+    "model ordered dated groupings variables names predictors bounds missingness limits fill_unseen max_gap "
+    "max_duration effort seed"
+)
 _OPTIONS_BY_NUMBER = "coordinates covariates kinds"
 _SEARCH = "families rank max_rank settings"
 _DIMENSION = "size is_ordered coordinates step series origin period covariates"
@@ -60,7 +63,8 @@ def options_state(options: Options) -> State:
 
 def restored_options(state: State) -> Options:
     by_number = {name: dict(state[name]) for name in _OPTIONS_BY_NUMBER.split()}
-    return Options(**state | by_number | {"search": RankSearch(**state["search"])})
+    fields: State = {**state, **by_number, "search": RankSearch(**state["search"])}
+    return Options(**fields)
 
 
 def outcome_state(outcome: Outcome) -> State:

@@ -38,7 +38,7 @@ class Encoder:
 
 
 def decoded(item: Any, arrays: Mapping[str, Array]) -> Any:
-    """The reverse of an `Encoder`, with tuples for lists. A record of format 1 becomes a namespace with its `record`."""
+    """The reverse of an `Encoder`, with tuples for lists. A record of format 1 becomes a namespace."""
     if isinstance(item, list):
         return tuple(decoded(each, arrays) for each in item)
     if not isinstance(item, dict):

@@ -169,7 +169,8 @@ def _log_widths(
 def _error_quantiles(errors: Array, centres: Array, weights: Array) -> tuple[Array, Array]:
     """The bands' centres, and each one's quantiles. Where few errors lie beyond a quantile, it leans on a prior."""
     count = int(np.clip(weights.sum() / _BAND_CELLS, 1, _MOST_BANDS))
-    knots = np.unique(np.linspace(*np.quantile(centres, [0.005, 0.995]), count))
+    lowest, highest = np.quantile(centres, [0.005, 0.995])
+    knots = np.unique(np.linspace(lowest, highest, count))
     order = np.argsort(errors)
     errors, weights = errors[order], weights[order]
     places = np.interp(centres[order], knots, np.arange(len(knots)))

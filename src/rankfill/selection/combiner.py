@@ -71,7 +71,7 @@ class Gate(NamedTuple):
 def learn_gate(
     panel: Panel, errors: Array, held: HeldOut, variables: int, power: int, start: Gate | None = None
 ) -> Gate:
-    """The gate with the least error to that `power`: 2 for means, and 1 for medians. `errors` has a row for each member.
+    """The gate with the least error to a `power`: 2 for means, 1 for medians. `errors` has a row for each member.
 
     Each shape of gap has a scale of errors of its own, and counts by the independent trials that it holds.
     """
@@ -88,7 +88,7 @@ def learn_gate(
         )
         panel, errors, held = panel.cells(kept), errors[:, kept], held.select(kept)
     design, signals = even.scaling.design(panel.features), panel.signals()
-    spreads = panel.guesses.spread[best] + 0.1 * np.median(panel.guesses.spread[best]) + 1e-150
+    spreads = panel.guesses.spread[best] + 0.5 * np.mean(panel.guesses.spread[best]) + 1e-150
     weights = held.likeness / spreads ** (power / 2)
     softness = 0.0 if power == 2 else 0.1 * np.median(np.abs(errors[best])) + 1e-150
     trials = _trials(weights * np.abs(errors[best]) ** power, held)

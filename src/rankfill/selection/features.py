@@ -15,7 +15,7 @@ def gap_features(problem: Problem, coords: Array) -> Array:
     shape, size = problem.shape, prod(problem.shape)
     alone = problem.new_axis if problem.has_independent_slices else None
     unknown = np.full(len(coords), np.nan)
-    features = []
+    features: list[Array] = []
     for axis, counts in enumerate(problem.counts):
         own = counts[coords[:, axis]]
         is_known = alone in (None, axis)
@@ -27,7 +27,7 @@ def gap_features(problem: Problem, coords: Array) -> Array:
     for axis in problem.ordered:
         distances = np.abs(problem.fibres(axis).around(coords).offsets)
         nearest = np.minimum(distances.min(axis=0), shape[axis])
-        is_at_end = np.isinf(distances).any(axis=0)
+        is_at_end = np.isinf(distances.max(axis=0))
         furthest = np.where(is_at_end, nearest, distances.max(axis=0))
         features += [np.log(nearest + 0.1), np.log(furthest + 0.1), is_at_end]
     return np.column_stack(features)
