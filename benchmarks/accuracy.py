@@ -19,19 +19,22 @@ import numpy as np
 from scipy.special import expit
 
 import rankfill
-from rankfill.completion import gaps, outcome, race, survey
+from rankfill.estimators import ESTIMATORS
 from rankfill.compute.arrays import Array
 
 _MASK_SEED = 0x5EED_DA7A, 0  # that of the masks on which the best known figures were measured
 
+
+def without(*names: str) -> AbstractContextManager[Any]:
+    return patch("rankfill.completion.pipeline.ESTIMATORS", [kind for kind in ESTIMATORS if kind.__name__ not in names])
+
+
 ABLATIONS: dict[str, Any] = {
-    "the Gaussian model": partial(patch.object, race.Race, "_gaussians", []),
-    "Bayesian CP": partial(patch.object, race.Race, "_bayesians", []),
-    "roots and logarithms": partial(patch.object, survey.Survey, "scales", lambda self: [self.linear]),
-    "scaling apart": partial(patch.object, survey, "_unlikeness", lambda *_: 0.0),
-    "ordered axes": partial(patch, "rankfill.completion.setting.ordered_axes", lambda _: ()),
-    "blending": partial(patch.object, outcome, "_NEAR", 1.0),
-    "held-out outages": partial(patch.object, gaps, "_long_runs", lambda *_: None),
+    "the Gaussian model": partial(without, "KroneckerGaussian", "SeasonalGaussian"),
+    "the plain models": partial(without, "PlainLowRank", "ObviousLowRank"),
+    "Bayesian CP": partial(without, "BayesianCP"),
+    "kriging": partial(without, "Kriging"),
+    "interpolation": partial(without, "Interpolation"),
 }
 
 

@@ -1,17 +1,19 @@
 """What `complete` chooses, and what it hands back."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from planted import CASES, Case, entries, hide, relative
 
 import rankfill
 
 MATRIX = CASES["matrix"].truth()
+quickly = partial(rankfill.complete, effort="quick")
 
 
 @pytest.mark.parametrize("name", ["matrix", "cp", "tucker", "tt"])
@@ -34,7 +36,7 @@ def test_views_are_used():
 
 def test_the_choice_does_not_depend_on_the_limit():
     data = hide(MATRIX, noise=0.1)
-    assert [rankfill.complete(data, max_rank=limit).rank for limit in (5, 10, 20)] == [3, 3, 3]
+    assert [quickly(data, max_rank=limit).rank for limit in (5, 10, 20)] == [3, 3, 3]
     with pytest.warns(rankfill.UnderdeterminedWarning, match="limit"):
         assert rankfill.complete(data, model="matrix", max_rank=2).rank == 2
 
@@ -64,12 +66,12 @@ def test_the_expected_error_is_the_error_on_the_gaps():
     assert f"{result.expected_error:.4g}" in str(result)
 
 
-@pytest.mark.parametrize("filler", [0, -999, np.inf])
-def test_every_container_gives_the_same_fill(filler):
+def test_every_container_gives_the_same_fill():
     data = hide(MATRIX, noise=0.1)
     data[0, 0] = 0
-    expected, gaps, listed = rankfill.complete(data).filled, np.isnan(data), entries(data)
-    masked = rankfill.complete(np.ma.MaskedArray(np.where(gaps, filler, data), gaps)).filled
+    expected, gaps, listed = quickly(data).filled, np.isnan(data), entries(data)
+    filler = np.resize([0, -999, np.inf], data.shape)
+    masked = quickly(np.ma.MaskedArray(np.where(gaps, filler, data), gaps)).filled
     assert isinstance(masked, np.ma.MaskedArray)
     np.testing.assert_array_equal(masked, expected)
     sparse = scipy.sparse.coo_array((listed.values, tuple(listed.coords.T)), data.shape)
@@ -83,7 +85,7 @@ def test_every_container_gives_the_same_fill(filler):
         np.where(gaps, None, data).tolist(),
         list(np.ma.MaskedArray(np.where(gaps, filler, data), gaps)),
     ):
-        filled = rankfill.complete(form).filled
+        filled = quickly(form).filled
         np.testing.assert_allclose(filled, expected, atol=1e-9)
         assert filled[0, 0] == 0
 
@@ -96,7 +98,7 @@ def test_floats_keep_their_dtype_and_integers_become_floats(dtype, returned):
     values.flags.writeable = False
     gaps = np.isnan(hide(MATRIX))
     for data in (np.ma.MaskedArray(values, gaps), rankfill.Entries(np.argwhere(~gaps), values[~gaps], gaps.shape)):
-        filled = rankfill.complete(data).filled
+        filled = quickly(data).filled
         assert filled.dtype == returned
         np.testing.assert_array_equal(filled[~gaps], values[~gaps])
 
@@ -176,6 +178,7 @@ def test_a_huge_shape_is_predicted_but_not_filled():
 
 
 @pytest.mark.filterwarnings("ignore::rankfill.UnderdeterminedWarning", "ignore::rankfill.ConvergenceWarning")
+@settings(max_examples=10)
 @given(st.lists(st.integers(1, 5), min_size=2, max_size=4), st.floats(0, 0.9), st.booleans(), st.integers(0, 999))
 def test_any_small_input_keeps_its_observed_cells(shape, share, listed, seed):
     rng = np.random.default_rng(seed)

@@ -105,3 +105,15 @@ def test_a_list_read_as_wide_is_told_of_index(capsys):
 def test_a_limit_in_a_frame_names_its_option(text, option):
     with pytest.raises(ValueError, match=option):
         rankfill.complete(pd.DataFrame({"a": ["1.5", text, "2.5"], "b": [1.0, 2.0, np.nan]}))
+
+
+def test_survey():
+    names = follow("survey")
+    assert "x is missing when outcome is high" in str(names["result"])
+    assert names["draw"]["mood"].isin(range(1, 6)).all()
+    assert ((names["pooled"].lower < [0.5, 0.8]) & (names["pooled"].upper > [0.5, 0.8])).all()
+
+
+def test_counterfactual():
+    lower, upper = np.quantile(follow("counterfactual")["effects"], [0.025, 0.975])
+    assert -10 < lower < -6 < upper < -2

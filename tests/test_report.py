@@ -58,7 +58,7 @@ def page(labelled):
 
 def test_the_page_has_every_section_and_the_results_numbers(labelled, page):
     assert page.sections == [
-        *("Before and after", "Series", "Error on held-out cells", "The gaps"),
+        *("Before and after", "Series", "Test on hidden cells", "The gaps"),
         *("Why cells are missing", "Rank", "Factors"),
     ]
     assert {f"{error:.3g}" for error in (labelled.expected_error, labelled.errors["mean"])} <= set(page.texts)
@@ -70,8 +70,8 @@ def test_errors_that_were_not_measured_say_so():
     result = rankfill.complete(np.where(data < 1.2, np.nan, data), below=1.2, effort="quick")
     page = Page(result.report())
     assert "beyond the given limits" in page.text
-    assert "Error by the model's own account" in page.texts
-    assert "held-out" not in result._repr_html_()
+    assert "the error to expect is the model's own account" in page.text
+    assert "own account" in html.unescape(result._repr_html_())
 
 
 def test_the_page_needs_nothing_else(page):
@@ -164,7 +164,7 @@ def test_only_the_page_needs_matplotlib():
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert "Filled 1 of 1 gap<" in run.stdout
-    assert "pip install 'rankfill[report]'" in run.stderr
+    assert "pip install '.[report]'" in run.stderr
 
 
 PROBE = """<script>onload = () => {

@@ -7,12 +7,14 @@ if TYPE_CHECKING:
     from rankfill import baselines, theory
     from rankfill import sklearn as sklearn
     from rankfill.api.certify import Certificate, certify
+    from rankfill.api.compare import Comparison, compare
     from rankfill.api.complete import complete
     from rankfill.api.completion import Completion
     from rankfill.api.decomposition import Decomposition
     from rankfill.api.determine import RankFinding, determine_rank
     from rankfill.api.fit import Fit, fit
     from rankfill.api.notices import ConvergenceWarning, UnderdeterminedWarning
+    from rankfill.api.pooling import Pooled
     from rankfill.api.propensity import Propensity, estimate_propensity
     from rankfill.api.saved import load
     from rankfill.api.tenips import tenips
@@ -21,17 +23,20 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Certificate",
+    "Comparison",
     "Completion",
     "ConvergenceWarning",
     "Decomposition",
     "Entries",
     "Fit",
+    "Pooled",
     "Propensity",
     "RankFinding",
     "UndecidedError",
     "UnderdeterminedWarning",
     "baselines",
     "certify",
+    "compare",
     "complete",
     "determine_rank",
     "estimate_propensity",
@@ -47,7 +52,9 @@ _HOMES = {
     "api.certify": ("Certificate", "certify"),
     "api.determine": ("RankFinding", "determine_rank"),
     "rank.numerical": ("UndecidedError",),
+    "api.compare": ("Comparison", "compare"),
     "api.complete": ("complete",),
+    "api.pooling": ("Pooled",),
     "api.completion": ("Completion",),
     "api.decomposition": ("Decomposition",),
     "api.propensity": ("Propensity", "estimate_propensity"),

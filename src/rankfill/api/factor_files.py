@@ -48,7 +48,7 @@ def _write_workbook(fit: Fit, path: Path) -> None:
         from openpyxl import Workbook
         from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
     except ImportError as error:
-        raise ImportError("Workbooks need openpyxl: pip install 'rankfill[excel]'") from error
+        raise ImportError("Workbooks need openpyxl. In rankfill's folder, run: pip install '.[excel]'") from error
     book = Workbook(write_only=True)
     sheet = book.create_sheet("factors")
 

@@ -53,7 +53,7 @@ def new_figure(*, shown: bool) -> Any:
     try:
         from matplotlib.figure import Figure
     except ImportError as error:
-        raise ImportError("Plots need Matplotlib: pip install 'rankfill[report]'") from error
+        raise ImportError("Plots need Matplotlib. In rankfill's folder, run: pip install '.[report]'") from error
     if not shown:
         return Figure(layout="constrained")
     from matplotlib import pyplot

@@ -8,6 +8,7 @@ from cyclopts import App, Parameter
 
 from rankfill import __version__
 from rankfill.cli.apply import apply
+from rankfill.cli.compare import compare
 from rankfill.cli.complete import complete
 from rankfill.cli.fit import fit
 from rankfill.cli.inspect import inspect
@@ -24,6 +25,7 @@ app = App(
 app.command(complete)
 app.command(apply)
 app.command(inspect)
+app.command(compare)
 app.command(fit)
 app.command(rank)
 

@@ -45,6 +45,9 @@ def find_bounds(problem: Problem, blend: Blend, held: CellList | None, gaps: Arr
         is_floored = lowest.min(keepdims=True) >= 0
     else:
         is_floored = (lowest >= 0) & ~_passes_zero(problem, blend, gaps, lowest)
+    if problem.options.limits:  # a gap that is known to lie below zero shows that the variable has no floor there
+        is_negative = problem.variables.stretched(problem.options.limits[0] <= 0)
+        is_floored = is_floored & ~is_negative.any(axis=tuple(n for n in range(order) if n != axis), keepdims=True)
     # A skewed variable that was never zero, such as an income, may be wanted in logarithms.
     floor = np.where(problem.even.power == LINEAR, 0, 1e-3 * lowest)
     lower, upper = np.where(is_floored, np.maximum(scales[0], floor), scales[0]), scales[1]

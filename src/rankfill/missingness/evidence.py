@@ -128,16 +128,19 @@ def on_appeal(problem: Problem, gaps: Gaps | None, evidence: Evidence, before: S
             parts = [sample.where(is_onset) for sample in (before, after)]
             parts = parts if evidence.axis is None else [part.in_slice(evidence.axis, index) for part in parts]
             old, new = (part.with_measured_widths() for part in parts)
-            values = max(rivals.of_values(old, False)[1], rivals.of_values(new, False)[0])
-            places = max(
-                rivals.by_features(part, np.r_[part.seen.means, part.gaps.means][:, None]) for part in (old, new)
+            rival = max(
+                rivals.of_values(old, False)[1] + _by_signal(old), rivals.of_values(new, False)[0] + _by_signal(new)
             )
-            lead += estimate.soft(new, np.array(own.side)).likelihood - values - places
+            lead += estimate.soft(new, np.array(own.side)).likelihood - rival
     if lead <= 2 * _LEAD:
         return evidence
     return evidence._replace(
         findings=[own._replace(cause="value") if own and own.is_open else own for own in evidence.findings]
     )
+
+
+def _by_signal(sample: Sample) -> float:
+    return rivals.by_features(sample, np.r_[sample.seen.means, sample.gaps.means][:, None])
 
 
 def _run_axes(problem: Problem, gaps: Gaps | None) -> list[int]:
@@ -182,7 +185,7 @@ class _Judge:
         if np.all(np.abs(links) < _LINKED + np.log(len(links)) / 4 * (np.arange(len(links)) > 0)):
             return Finding("outages" if self._is_in_outages(axis, index) else "chance", side)
 
-        accounts = {Finding("signal", side): rivals.by_features(sample, means[:, None])}
+        accounts = {Finding("signal", side): _by_signal(sample)}
         if names:
             top = int(np.abs(links[1:]).argmax())
             named = Finding(names[top][0], side, names[top][1], bool(links[1 + top] > 0))

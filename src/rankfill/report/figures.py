@@ -24,7 +24,7 @@ try:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 except ImportError as error:
-    raise ImportError("The report needs Matplotlib: pip install 'rankfill[report]'") from error
+    raise ImportError("The report needs Matplotlib. In rankfill's folder, run: pip install '.[report]'") from error
 
 Arguments = ParamSpec("Arguments")
 
