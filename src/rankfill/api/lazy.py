@@ -1,6 +1,7 @@
-"""`rankfill.complete` for lazy data. What is small is loaded; the rest gets the plain low-rank models."""
+"""`rankfill.complete` for lazy data. What is small is loaded; the rest is filled in tiles, or swept in shards."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from math import prod
 from typing import Any, cast
@@ -10,18 +11,23 @@ from numpy.typing import ArrayLike
 
 from rankfill.api.completion import Completion
 from rankfill.api.lazy_completion import LazyCompletion
+from rankfill.api.lazy_tiles import TiledCompletion
 from rankfill.api.options import OWN_MODELS, checked_options
 from rankfill.api.propensity import weighted_cells
 from rankfill.compute.cluster import needed
 from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores
 from rankfill.containers import Opened
-from rankfill.containers.lazy import OpenedShards, Source, source_of
+from rankfill.containers.lazy import ArraySource, OpenedShards, Source, source_of
 from rankfill.containers.lazy_frames import LabelledRowsError
+from rankfill.data.options import Options
 from rankfill.files.markers import refuse_unbounded, require_no_marker
 from rankfill.observations.cells import Cells
 from rankfill.observations.shards import Shards
+from rankfill.tiling.pipeline import NoTilesError, tiled_filling
 from rankfill.tuning.sharded import choose_on_shards
+
+_NOT_SWEPT = "above", "below", "ordered", "kinds", "covariates", "max_gap"  # options that only tiles honour
 
 
 def complete_at_scale(complete: Callable[..., Completion], options: dict[str, Any]) -> Any:
@@ -41,25 +47,35 @@ def complete_at_scale(complete: Callable[..., Completion], options: dict[str, An
             source.refuse_markers(opened.cells.values)
         loaded = {"data": opened, "index": None, "value": None, "weights": None}
         return _Loaded(complete(**options | loaded), source.lazily)
-    asked = {
-        name: options[name] is not None for name in ("above", "below", "ordered", "kinds", "covariates", "max_gap")
-    }
-    asked |= {"missingness": options["missingness"] == "value"}
-    asked |= {"model": str(options["model"]).lower() in OWN_MODELS}
-    for name in filter(asked.get, asked):
-        raise ValueError(
-            f"{name}={options[name]!r} needs the data in memory, and data this large gets the plain low-rank models "
-            "alone. Leave it out, or call compute() on the data first."
-        )
     with all_cores(), progress("Filling"):
         return _at_scale(source, options)
 
 
-def _at_scale(source: Source, options: dict[str, Any]) -> LazyCompletion:
-    checked = checked_options(Opened(cast(Cells, source), arrange=source.arrange), options)
+def _at_scale(source: Source, options: dict[str, Any]) -> Completion | LazyCompletion:
+    """Tile by tile where that is possible, unless a plain low-rank model of all cells would do better."""
+    described = Opened(cast(Cells, source), source.wrap, labels=source.labels, arrange=source.arrange)
+    if isinstance(source, ArraySource):
+        described = replace(described, dated=source.dated, coordinates=source.coordinates, recipe=source.recipe)
+    checked = checked_options(described, options)
     source.refuse_markers = source.refuse_markers or partial(refuse_unbounded, checked.bounds)
+    needs_tiles = [name for name in _NOT_SWEPT if options[name] is not None]
+    needs_tiles += ["missingness"] * (checked.missingness == "value") + ["model"] * (checked.model in OWN_MODELS)
+    try:
+        filling = tiled_filling(source, checked, options["weights"], may_sweep=not needs_tiles)
+    except NoTilesError as reason:
+        if not needs_tiles:
+            return _swept(source, checked, options)
+        raise ValueError(
+            f"{needs_tiles[0]}= needs the data in memory, since data this large gets the plain low-rank models alone "
+            f"where {reason}. Leave it out, or call compute() on the data first."
+        ) from None
+    return TiledCompletion(described.container(()), filling, checked)
+
+
+def _swept(source: Source, checked: Options, options: dict[str, Any]) -> LazyCompletion:
     shards = source.shards(options["weights"])
     opened = OpenedShards(shards, source, options["weights"])
+    assert source.refuse_markers is not None
     source.refuse_markers(shards.drawn.values)  # a shard that holds nothing else cannot tell a marker
     if shards.drawn.values.dtype.kind in "iu" and shards.totals.largest > 2**53:
         raise ValueError("data holds integers beyond 2**53, which would change as floats. Subtract an offset.")

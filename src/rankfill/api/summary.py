@@ -73,7 +73,7 @@ def variable_rows(result: "Completion") -> list[tuple[str, str, str, str]]:
     axis, names = result._outcome.model.problem.variables.axis, result._variable_names
     if axis is None or result._outcome.targets.grid is None:
         return []
-    counts = np.bincount(result._filling.gaps[:, axis], minlength=len(names))
+    counts = result._filling.filled_counts(axis)
     rows = []
     for k in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist():
         error = result.expected_errors.get(names[k])

@@ -23,29 +23,41 @@ class Extended(NamedTuple):
 
 
 def extended(
-    outcome: Outcome, values: Array, axis: int, coordinates: Array | None, limits: tuple[Array, ...] = ()
+    outcome: Outcome,
+    values: Array,
+    axis: int,
+    coordinates: Array | None,
+    limits: tuple[Array, ...] = (),
+    *,
+    follows: bool = True,
 ) -> Extended | None:
-    """None if no member says anything of such slices."""
-    fitted = outcome.model.problem
-    variables = fitted.variables
-    if axis == variables.axis:
-        variables = Variables(axis, [Real()] * values.shape[axis])
-    channels = variables.encode(GappyArray(values)).values
-    dimension, tail = _continued(fitted, axis, channels.shape[axis], coordinates)
-    if len(tail):
-        channels = np.concatenate([fitted.cells.as_array().values.take(tail, axis), channels], axis)
-        before = [(len(tail) * (n == axis), 0) for n in range(values.ndim)]
-        limits = tuple(np.pad(np.broadcast_to(own, values.shape), before, constant_values=np.nan) for own in limits)
-    problem = _new_problem(fitted, channels, axis, dimension, variables, limits)
+    """None if no member says anything of such slices. Without `follows`, no fitted slices lead into them."""
+    problem, lead = new_problem(outcome.model.problem, values, axis, coordinates, limits, follows=follows)
     model = outcome.model.given(problem)
     if model is None:
         return None
     model = replace(model, bounds=within_wishes(model.bounds, problem))
     targets = outcome.targets.of_new(problem)
     assert targets.grid is not None
-    np.moveaxis(targets.grid, axis, 0)[: len(tail)] = False
+    np.moveaxis(targets.grid, axis, 0)[:lead] = False
     parts = {"model": model, "targets": targets, "outliers": outcome.outliers[:0], "released": None}
-    return Extended(replace(outcome, **parts), len(tail))  # type: ignore[arg-type]
+    return Extended(replace(outcome, **parts), lead)  # type: ignore[arg-type]
+
+
+def new_problem(
+    fitted: Problem, values: Array, axis: int, coordinates: Array | None, limits: tuple[Array, ...], *, follows: bool
+) -> tuple[Problem, int]:
+    """That of further slices, and the number of fitted ones that lead into them."""
+    variables = fitted.variables
+    if axis == variables.axis:
+        variables = Variables(axis, [Real()] * values.shape[axis])
+    channels = variables.encode(GappyArray(values)).values
+    dimension, tail = _continued(fitted, axis, channels.shape[axis], coordinates, follows)
+    if len(tail):
+        channels = np.concatenate([fitted.cells.as_array().values.take(tail, axis), channels], axis)
+        before = [(len(tail) * (n == axis), 0) for n in range(values.ndim)]
+        limits = tuple(np.pad(np.broadcast_to(own, values.shape), before, constant_values=np.nan) for own in limits)
+    return _new_problem(fitted, channels, axis, dimension, variables, limits), len(tail)
 
 
 def handed_on(outcome: Outcome, axis: int) -> Outcome | None:
@@ -61,7 +73,9 @@ def with_expected_errors(outcome: Outcome) -> Outcome:
     return replace(outcome, expected=Expected.of(outcome.model, some_gaps(outcome.targets)))
 
 
-def _continued(fitted: Problem, axis: int, size: int, coordinates: Array | None) -> tuple[Dimension, Array]:
+def _continued(
+    fitted: Problem, axis: int, size: int, coordinates: Array | None, follows: bool
+) -> tuple[Dimension, Array]:
     """The new axis, and the fitted slices that lead into it. Slices with no coordinates follow on at once."""
     old = fitted.dimensions[axis]
     if not old.is_ordered or axis == fitted.variables.axis:
@@ -72,7 +86,7 @@ def _continued(fitted: Problem, axis: int, size: int, coordinates: Array | None)
     length = max(_TAIL, 2 * (old.period or 0))
     tail = old.order[-(length if fitted.new_axis == axis else max(min(length, old.size // 4), 1)) :]
     steps = (coordinates.min(initial=np.inf) - known.max()) / old.step
-    if size and (not 0 < steps <= len(tail) + size or old.series is not None):
+    if size and not (follows and 0 < steps <= len(tail) + size and old.series is None):
         tail = tail[:0]
     coordinates = np.concatenate([known[tail], coordinates])
     return replace(old, size=len(coordinates), coordinates=coordinates, series=None, covariates=None), tail

@@ -120,6 +120,10 @@ class Filling:
             return self.outcome.targets.support.size - self.observed.count
         return len(self.gaps)
 
+    def filled_counts(self, axis: int) -> Array:
+        """For each slice along an axis."""
+        return np.bincount(self.gaps[:, axis], minlength=self.shape[axis])
+
     @property
     def outliers(self) -> Array:
         assert self.outcome is not None

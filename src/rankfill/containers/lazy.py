@@ -131,14 +131,19 @@ class ArraySource(Source):
         chunks = tuple(tuple(filter(None, sizes)) for sizes in array.chunks)
         self.array, self.home = array.rechunk(chunks), Home(chunks=chunks)
         self.dated: tuple[int, ...] = ()
+        self.coordinates: dict[int, Array] = {}
+        self.recipe: dict[str, Any] = {}
         if self.labelled:
-            from rankfill.containers.axes import dated_axes, labels_of
+            from rankfill.containers.axes import dated_axes, label_name, labels_of
+            from rankfill.containers.coordinates import coordinates_of
             from rankfill.containers.xarrays import axes_of
 
             # Shards keep the user's order of slices, which may not be that of the sorted labels.
             pairs = zip(axes := axes_of(data), labels_of(axes).items(), strict=True)
             self.labels = {name: [names[k] for k in axis.codes] for axis, (name, names) in pairs}
             self.dated = dated_axes(axes)
+            self.coordinates = {n: own[axes[n].codes] for n, own in coordinates_of(axes).items()}
+            self.recipe = {"values": [label_name(data.name)], "passed": []}
 
     @property
     def is_small(self) -> bool:
@@ -154,9 +159,11 @@ class ArraySource(Source):
     def shards(self, weights: Any) -> Shards:
         size = self.array.nbytes + 8 * prod(self.shape) * (weights is not None)
         pieces = kept(
-            [task(_piece, *blocks) for blocks in zip(*map(_blocks, self._layers(weights)), strict=True)], size
+            [task(piece_of, *blocks) for blocks in zip(*map(blocks_of, self._layers(weights)), strict=True)], size
         )
-        return Shards.surveyed(self.shape, True, boxes_of(self.chunks), pieces, partial(_check, self.refuse_markers))
+        return Shards.surveyed(
+            self.shape, True, boxes_of(self.chunks), pieces, partial(check_piece, self.refuse_markers)
+        )
 
     def unseen_places(self, weights: Any) -> Array | None:
         if not 0 < len(self.dated) < len(self.shape) - 1:
@@ -169,7 +176,7 @@ class ArraySource(Source):
         return [self.array] if weights is None else [self.array, self._per_cell("weights", weights)]
 
     def per_shard(self, name: str, given: Any, weights: Any) -> list[Task]:
-        return _blocks(self._per_cell(name, given))
+        return blocks_of(self._per_cell(name, given))
 
     def _per_cell(self, name: str, given: Any) -> Any:
         da, given, shape = needed("dask.array"), self.arrange(name, given), self.shape
@@ -226,20 +233,20 @@ def boxes_of(chunks: Chunks) -> list[Box]:
     return list(product(*([slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))] for sizes in chunks)))
 
 
-def _blocks(array: Any) -> list[Task]:
+def blocks_of(array: Any) -> list[Task]:
     return array.to_delayed().ravel().tolist()
 
 
-def _piece(block: Any, weights: Any = None) -> GappyArray:
+def piece_of(block: Any, weights: Any = None) -> GappyArray:
     hidden = np.ma.getmaskarray(block) if isinstance(block, np.ma.MaskedArray) else None
     return GappyArray(np.asarray(block), hidden, None if weights is None else real_array("weights", weights))
 
 
 def _seen(*layers: Any) -> Array:
-    return _piece(*layers).seen()
+    return piece_of(*layers).seen()
 
 
-def _check(refuse_markers: Callable[[Array], None] | None, piece: GappyArray) -> None:
+def check_piece(refuse_markers: Callable[[Array], None] | None, piece: GappyArray) -> None:
     open_array(piece.values if piece.hidden is None else np.ma.MaskedArray(piece.values, piece.hidden), piece.weights)
     if refuse_markers is not None:
         is_plain = piece.hidden is None and piece.weights is None
@@ -247,4 +254,4 @@ def _check(refuse_markers: Callable[[Array], None] | None, piece: GappyArray) ->
 
 
 def _overlaid(guesses: Array, *layers: Any) -> Array:
-    return np.where((piece := _piece(*layers)).seen(), piece.values, guesses).astype(guesses.dtype, copy=False)
+    return np.where((piece := piece_of(*layers)).seen(), piece.values, guesses).astype(guesses.dtype, copy=False)
