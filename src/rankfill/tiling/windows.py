@@ -34,8 +34,23 @@ def windows(tiles: Tiles, survey: Survey, fitted: Problem) -> list[Window]:
         if margin and len(later):
             neighbour = tiles.spans[later[0]]
             runs.append(slice(neighbour.start, min(survey.edges[later[0]].all_begun + 1 + margin, tiles.size)))
-        found.append(Window(runs, slice(lead, lead + span.stop - span.start)))
+        window = Window(runs, slice(lead, lead + span.stop - span.start))
+        found.append(_of_quick_length(window, tiles.size) if margin else window)
     return found
+
+
+def _of_quick_length(window: Window, size: int) -> Window:
+    """The Gaussian model would pad any other with empty slices, on which its solver takes several times as many steps."""
+    from scipy.fft import next_fast_len
+
+    runs = list(window.runs)
+    length = sum(run.stop - run.start for run in runs)
+    wanted = next_fast_len(length, real=True) - length
+    after = min(wanted, size - runs[-1].stop)
+    before = min(wanted - after, runs[0].start)
+    runs[-1] = slice(runs[-1].start, runs[-1].stop + after)
+    runs[0] = slice(runs[0].start - before, runs[0].stop)
+    return Window(runs, slice(window.own.start + before, window.own.stop + before))
 
 
 def _margin(tiles: Tiles, fitted: Problem) -> int:
