@@ -18,7 +18,7 @@ from rankfill.compute.cluster import needed
 from rankfill.compute.progress import progress
 from rankfill.compute.threads import all_cores
 from rankfill.containers import Opened
-from rankfill.containers.lazy import ArraySource, OpenedShards, Source, source_of
+from rankfill.containers.lazy import ArraySource, NeedsMemoryError, OpenedShards, Source, source_of
 from rankfill.containers.lazy_frames import LabelledRowsError
 from rankfill.data.options import Options
 from rankfill.files.markers import refuse_unbounded, require_no_marker
@@ -65,7 +65,7 @@ def _at_scale(source: Source, options: dict[str, Any]) -> Completion | LazyCompl
     except NoTilesError as reason:
         if not needs_tiles:
             return _swept(source, checked, options)
-        raise ValueError(
+        raise NeedsMemoryError(
             f"{needs_tiles[0]}= needs the data in memory, since data this large gets the plain low-rank models alone "
             f"where {reason}. Leave it out, or call compute() on the data first."
         ) from None

@@ -1,16 +1,16 @@
-"""The result of `rankfill.complete` for data that is too large to load."""
+"""The result of `rankfill.complete` for lazy data that one plain low-rank model fills, by sweeps over all shards."""
 
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rankfill.api.completion import _require_share
 from rankfill.api.fit import Fit, warn_of_doubts
 from rankfill.api.notices import UnderdeterminedWarning, name_slices
 from rankfill.compute.arrays import Array, Shape, narrowed
@@ -117,16 +117,26 @@ class LazyCompletion:
 
     def interval(self, level: float = 0.9, coords: ArrayLike | None = None) -> tuple[Any, Any]:
         """Ends that hold the share `level` of the held-out cells with fills of a like size; see `Completion`."""
-        if not isinstance(level, Real) or not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.9; got {level!r}.")
-        ends = [self._guesses] * 2
-        if (choice := self._choice) is not None:
-            errors, bins = choice.held.values - choice.guesses, self._guesses.edges.searchsorted(choice.guesses)
-            shares = [(1 - level) / 2, (1 + level) / 2]
-            low, high = np.array([np.quantile(errors[bins == k], shares) for k in range(bins.max() + 1)]).T
-            ends = [replace(self._guesses, offsets=own) for own in (np.minimum(low, 0), np.maximum(high, 0))]
+        _require_share("level", level)
+        offsets = np.minimum(self._offsets((1 - level) / 2), 0), np.maximum(self._offsets((1 + level) / 2), 0)
+        ends = [replace(self._guesses, offsets=own) for own in offsets]
         lower, upper = map(self._everywhere, ends) if coords is None else self._at(coords, ends)
         return lower, upper
+
+    def quantile(self, q: float, coords: ArrayLike | None = None) -> Any:
+        """The value under which lies the share `q` of the held-out cells with fills of a like size."""
+        _require_share("q", q)
+        guesses = replace(self._guesses, offsets=self._offsets(q))
+        return self._everywhere(guesses) if coords is None else self._at(coords, [guesses])[0]
+
+    def _offsets(self, share: float) -> Array:
+        """A quantile of the held-out errors, for each size of fill."""
+        choice = self._choice
+        if choice is None:
+            return np.zeros(1)
+        errors = choice.held.values - choice.guesses
+        bins = self._guesses.edges.searchsorted(choice.guesses)
+        return np.array([np.quantile(errors[bins == k], share) for k in range(bins.max() + 1)])
 
     def _count_unseen(self, support: Support, unseen: Array) -> None:
         """Without the places and times in empty slices, which are counted already."""
@@ -150,8 +160,8 @@ class LazyCompletion:
             return [np.where(np.isnan(known), layer(cells), known).astype(layer.dtype) for layer in layers]
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("sample", "transform", "save", "report"):
-            raise AttributeError(f"{name} needs data that is in memory. For lazy data this large, use result.fit.")
+        if name in ("sample", "pool", "probabilities", "extend", "transform", "save", "save_model", "report"):
+            raise AttributeError(f"{name} is not offered for a low-rank model of lazy data this large. Use result.fit.")
         raise AttributeError(f"'LazyCompletion' object has no attribute {name!r}")
 
     def __repr__(self) -> str:
@@ -163,7 +173,7 @@ class LazyCompletion:
             f"Filled {gaps - self.unfilled:,} of {gaps:,} gaps in the {size} array, lazily",
             f"Model: {self.model} of rank {self.rank}"
             + ", weighted by propensity" * (self.missingness == "propensity"),
-            "The data is too large to load, so only the models that scale were tried: the plain low-rank ones",
+            "The data is too large to load, so it was swept by one of the models that scale: the plain low-rank ones",
             f"Expected error: {self.expected_error:.4g} (RMSE on {choice.held.count:,} scattered held-out cells)",
             f"Beside it: the mean {self.errors['mean']:.4g}",
         ]

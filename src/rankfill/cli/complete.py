@@ -132,11 +132,10 @@ def complete(
     scheduler
         The address of a Dask scheduler, whose workers see both files.
     """
-    from rankfill.cli.streaming import is_streamed
+    from rankfill.cli.streaming import is_streamed, streamed
     from rankfill.cli.target import Outputs, chosen_output, tell
     from rankfill.files.base import INTERVAL
     from rankfill.files.bounds import Bounds
-    from rankfill.files.lazy import complete_streaming
 
     reading = reading or Reading()
     filling = filling or Filling()
@@ -144,22 +143,15 @@ def complete(
     bounds = Bounds(filling.bounds)
     if interval is not None and not 0 < interval < 1:
         raise ValueError(f"--interval must lie between 0 and 1, such as 0.9; got {interval:g}.")
-    extras = {
-        "in_place": in_place,
-        "interval": interval,
-        "at": at,
-        "save": save,
-        "report": report,
-        "median": median,
-        "draws": draws,
-    }
+    extras = {"in_place": in_place, "at": at, "save": save, "report": report, "draws": draws}
     if save_data and not save:
         raise ValueError("--save-data needs --save FILE.")
     if is_streamed(source, scheduler, options | extras) and output:
-        source.stat()
-        request = reading.request(bounds=bounds)
-        tell([complete_streaming(rankfill.complete, source, output, scheduler, request, **options)], output)
-        return
+        layers = {"interval": interval, "median": median}
+        result = streamed(source, output, scheduler, reading.request(bounds=bounds), options | layers)
+        if result is not None:
+            tell([result], output)
+            return
     output = chosen_output(source, output, in_place)
     with Outputs(source, at) as outputs:
         outputs.add(output, in_place=in_place)

@@ -28,6 +28,10 @@ SMALL = 1 << 25  # an array of up to this many cells is simply loaded
 CHUNK = 1 << 22  # the cells in a chunk, where the choice is ours
 
 
+class NeedsMemoryError(ValueError):
+    """What was asked cannot be done a chunk at a time, but can be once the data is loaded."""
+
+
 def is_lazy(data: Any) -> bool:
     """It imports nothing: whoever has made such data has imported its library."""
     if isinstance(data, str | os.PathLike):

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from rankfill.compute.arrays import Array, Box, Shape
-from rankfill.compute.cluster import gathered, needed, task
+from rankfill.compute.cluster import Task, gathered, needed, task
 from rankfill.containers import lazy
 from rankfill.containers.axes import listing
 from rankfill.containers.homes import box_of
 from rankfill.containers.packing import Packing
-from rankfill.files.base import Request
+from rankfill.files.base import INTERVAL, Request
 from rankfill.files.datasets import chosen_names, labelled, packing_of
 from rankfill.files.formats import require_options
 from rankfill.files.markers import declared_numbers, refuse_undeclared
@@ -60,11 +60,14 @@ def complete_streaming(
     target: Path,
     scheduler: str | None = None,
     request: Request | None = None,
+    *,
+    interval: float | None = None,
+    median: bool = False,
     **options: Any,
 ) -> Any:
     """Fill a file, on the cluster at `scheduler` if one is given, whose workers must see both paths.
 
-    The options are those of `complete`. The output appears only once it is whole.
+    The options are those of `complete`. The outputs appear only once all are whole.
     """
     source = Path(source).absolute()
     request = request or Request()
@@ -72,10 +75,13 @@ def complete_streaming(
     if kind is None:
         raise ValueError(f"Large data is written to .zarr, .npy or .nc, so {target.name} cannot be the output.")
     with ExitStack() as stack:
-        path = stack.enter_context(replacing_path(target.absolute(), source))
+        targets = [target.with_stem(target.stem + ending) for ending in ("", *(INTERVAL if interval else ()))]
+        paths = [stack.enter_context(replacing_path(own.absolute(), source)) for own in targets]
         stack.enter_context(_own_threads() if scheduler is None else _connected(scheduler))
         require_options(source, request)
         given = _opened(source, request, stack)
+        if interval and given.store:
+            raise lazy.NeedsMemoryError("--interval needs a dataset in memory; only plain arrays stream with it.")
         require_names("--missing", request.missing, [given.name])
         require_names("--bounds", request.bounds.settings, [given.name])
         given.data.refuse_markers = partial(
@@ -88,13 +94,15 @@ def complete_streaming(
                 f"End the output's name in {source.suffix}."
             )
         result = complete(given.data, **{"bounds": request.bounds.of(given.name)} | options)
-        filled = result.filled.data if given.store else result.filled
+        layers = [result.quantile(0.5) if median else result.filled, *(result.interval(interval) if interval else ())]
         with writing(target):
-            if is_patched:
-                copy_contents(source, path)
-                _patch(given, filled, path)
-            else:
-                _convert(given, filled, path, kind)
+            writes = []  # run together, so that each tile is conditioned once for all layers
+            for layer, path in zip(layers, paths, strict=True):
+                array = layer.data if given.store else layer
+                if is_patched:
+                    copy_contents(source, path)
+                writes += _patch(given, array, path) if is_patched else _convert(given, array, path, kind)
+            gathered(writes)
     return result
 
 
@@ -152,7 +160,9 @@ def _opened_variable(store: Store, raw: Any, request: Request) -> _Input:
     array = raw[names[0]]
     if len(names) > 1 or array.ndim < 2:
         held = listing([name for name, own in raw.data_vars.items() if own.ndim > 1])
-        raise ValueError(f"Large data is filled one variable at a time. Name one with --value; the file has {held}.")
+        raise lazy.NeedsMemoryError(
+            f"Large data is filled one variable at a time. Name one with --value; the file has {held}."
+        )
     encoding = array.encoding
     stored = encoding.get("shards") or encoding.get("chunks") or encoding.get("chunksizes") or (1,) * array.ndim
     chunks = dict(zip(array.dims, _multiples(array.shape, stored), strict=True))
@@ -211,17 +221,23 @@ def _updating_array(path: Path) -> Iterator[Any]:
         array.flush()
 
 
-def _patch(given: _Input, filled: Any, path: Path) -> None:
+def _patch(given: _Input, filled: Any, path: Path) -> list[Task]:
+    """The writes that are still to run."""
     assert given.packing is not None
-    parts = list(zip(lazy.boxes_of(filled.chunks), filled.to_delayed().flat, strict=True))
+    parts = _parts(filled)
     patch = partial(_patch_box, given.updating, given.packing, path)
     if given.store is None or given.store.takes_many_writers:
-        gathered([task(partial(patch, box), block) for box, block in parts])
-        return
+        return [task(partial(patch, box), block) for box, block in parts]
     for start in range(0, len(parts), _GATHERED):
         boxes, blocks = zip(*parts[start : start + _GATHERED], strict=True)
         for box, block in zip(boxes, gathered(blocks), strict=True):
             patch(box, block)
+    return []
+
+
+def _parts(filled: Any) -> list[tuple[Box, Task]]:
+    """Not optimised, which would rename the tasks that layers share."""
+    return list(zip(lazy.boxes_of(filled.chunks), filled.to_delayed(optimize_graph=False).flat, strict=True))
 
 
 def _patch_box(updating: Updater, packing: Packing, path: Path, box: Box, fills: Array) -> None:
@@ -229,11 +245,11 @@ def _patch_box(updating: Updater, packing: Packing, path: Path, box: Box, fills:
         packing.patch(variable, box, fills)
 
 
-def _convert(given: _Input, filled: Any, path: Path, kind: str) -> None:
-    """Into another format, as floats."""
+def _convert(given: _Input, filled: Any, path: Path, kind: str) -> list[Task]:
+    """Into another format, as floats. It returns the writes that are still to run."""
     if kind == "npy":
-        _write_npy(filled, path)
-    elif kind == "zarr" and given.store is None:
+        return _npy_writes(filled, path)
+    if kind == "zarr" and given.store is None:
         chunks = filled.chunksize
         array = needed("zarr").create_array(path, shape=filled.shape, chunks=chunks, dtype=filled.dtype)
         filled.rechunk(chunks).store(array, lock=False)
@@ -241,6 +257,7 @@ def _convert(given: _Input, filled: Any, path: Path, kind: str) -> None:
         _as_dataset(given, filled).to_zarr(path, consolidated=False)
     else:
         _as_dataset(given, filled).to_netcdf(path)
+    return []
 
 
 def _as_dataset(given: _Input, filled: Any) -> Any:
@@ -251,13 +268,12 @@ def _as_dataset(given: _Input, filled: Any) -> Any:
     return dataset.drop_encoding()  # one format's compression means nothing to the other
 
 
-def _write_npy(filled: Any, path: Path) -> None:
+def _npy_writes(filled: Any, path: Path) -> list[Task]:
     np.lib.format.open_memmap(path, "w+", filled.dtype, filled.shape).flush()
     if hasattr(os, "posix_fallocate"):  # a full disk would otherwise end the process with a bus error
         with path.open("r+b") as file:
             os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
-    pairs = zip(lazy.boxes_of(filled.chunks), filled.to_delayed().flat, strict=True)
-    gathered([task(partial(_write_box, path, box), block) for box, block in pairs])
+    return [task(partial(_write_box, path, box), block) for box, block in _parts(filled)]
 
 
 def _write_box(path: Path, box: Box, block: Array) -> None:
