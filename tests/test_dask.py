@@ -216,12 +216,13 @@ def test_bad_input_is_refused():
     data[8, 1, 2] = np.inf
     frame = pd.DataFrame({"i": [0, 1, 1], "j": [0, 1, 1], "value": 1.0})
     for given, options, words in [
-        (FORMS["slabs"](data), {}, r"starts at \(7, 0, 0\).*infinite at the cell \(1, 1, 2\)"),
+        (FORMS["slabs"](data), {}, r"infinite at the cell \(8, 1, 2\)"),
+        (FORMS["slabs"](data), {"rank": 2}, r"starts at \(7, 0, 0\).*infinite at the cell \(1, 1, 2\)"),
         (FORMS["slabs"](data * np.nan), {}, "Nothing is observed"),
-        (da.from_array(DATA[:3, :3, :3]), {}, "Pass them as rankfill.Entries"),
+        (da.from_array(DATA[:3, :3, :3]), {"rank": 1}, "Pass them as rankfill.Entries"),
         (FORMS["slabs"](DATA), {"weights": np.ones(3)}, "must broadcast"),
-        (FORMS["slabs"](DATA), {"model": "gaussian"}, "needs the data in memory"),
-        (FORMS["slabs"](DATA), {"ordered": 0}, "needs the data in memory"),
+        (rows(DATA, 2), {"model": "gaussian"}, "needs the data in memory"),
+        (rows(DATA, 2), {"ordered": 0}, "needs the data in memory"),
         (FORMS["boxes"](DATA), {"split": 2, "rank": 2}, "Rechunk"),
         (dd.from_pandas(frame, 1), {}, "twice"),
         (dd.from_pandas(frame, 1), {"weights": "w"}, "lacks"),

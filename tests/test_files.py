@@ -148,16 +148,22 @@ def test_a_dataset_keeps_its_attributes_and_groups(fill, name):
 
 def test_a_large_array_is_streamed_unless_an_option_needs_it_in_memory(fill, monkeypatch):
     streamed, stream = [], rankfill.files.lazy.complete_streaming
+
+    def counted(*arguments, **options):
+        streamed.append(stream(*arguments, **options))
+        return streamed[-1]
+
     monkeypatch.setattr("rankfill.containers.lazy.SMALL", 10)
-    monkeypatch.setattr("rankfill.files.lazy.complete_streaming", lambda *a, **k: streamed.append(stream(*a, **k)))
+    monkeypatch.setattr("rankfill.cli.streaming.complete_streaming", counted)
     np.save("in.npy", GAPPY)
     assert_true(np.load(fill("in.npy")))
     np.save("in.npy", np.nan_to_num(GAPPY, nan=-999))
     assert "--missing=-999" in fill("in.npy")
     assert_true(np.load(fill("in.npy", "--missing=-999")))
     assert len(streamed) == 2
-    assert "--interval needs the data in memory" in fill("in.npy", "--interval=0.9", "--scheduler=unused")
-    fill("in.npy", "--missing=-999", "--interval=0.9")
+    assert "--draws needs the data in memory" in fill("in.npy", "--draws=2", "--scheduler=unused")
+    fill("in.npy", "--missing=-999", "--draws=2")
+    assert_true(np.load(fill("in.npy", "--missing=-999", "--ordered=none")))
     assert len(streamed) == 2
 
 

@@ -6,11 +6,14 @@ import pandas as pd
 import pytest
 import xarray as xr
 from lazily import everything_is_large  # noqa: F401
-from planted import Case, hide, relative
+from planted import Case, hide, peak_bytes, relative
 from scipy.signal import lfilter
 
 import rankfill
-from rankfill.tiling import pipeline, sample, tiles
+from rankfill.compute import cluster
+from rankfill.containers import lazy
+from rankfill.files.lazy import complete_streaming
+from rankfill.tiling import conditioner, pipeline, sample, tiles
 
 ROWS, TILE = 6000, 1000
 BORDERS = np.arange(TILE, ROWS, TILE)
@@ -82,8 +85,8 @@ def test_no_seam_shows_in_outages_across_borders(half):
     assert np.max(steps[BORDERS - 1, np.arange(len(BORDERS)) % 4]) < 0.35  # the readings' own steps average 0.11
 
 
-@pytest.mark.parametrize("lost", [np.s_[900:4100, 1], np.s_[900:4100]])
-def test_an_outage_of_whole_tiles_gets_wide_intervals(lost):
+@pytest.mark.parametrize("lost", [np.s_[900:4100, 1], np.s_[900:4100], np.s_[2900:3100]])
+def test_an_outage_that_the_sample_cannot_hold_gets_wide_intervals(lost):
     truth, data = log()
     data[lost] = np.nan
     result = rankfill.complete(chunked(data), ordered=0)
@@ -182,3 +185,27 @@ def test_an_option_that_only_tiles_honour_is_refused_with_the_reason(monkeypatch
     monkeypatch.setattr(pipeline, "LARGEST_SLICE", 3)
     with pytest.raises(ValueError, match=r"ordered= needs the data in memory.*more than 3 cells"):
         rankfill.complete(chunked(data), ordered=0)
+
+
+def test_a_file_streams_with_intervals_and_each_tile_is_conditioned_once(tmp_path, monkeypatch):
+    truth, data = log()
+    np.save(tmp_path / "in.npy", data)
+    calls, filling = [], conditioner.Conditioner.filling
+    monkeypatch.setattr(conditioner.Conditioner, "filling", lambda *given: calls.append(1) or filling(*given))
+    complete_streaming(rankfill.complete, tmp_path / "in.npy", tmp_path / "out.npy", interval=0.8, median=True)
+    median, lower, upper = (np.load(tmp_path / f"out{ending}.npy") for ending in ("", "_lower", "_upper"))
+    gaps = np.isnan(data)
+    assert ((lower < median) & (median < upper))[gaps].all()
+    assert 0.72 < np.mean(((lower <= truth) & (truth <= upper))[gaps]) < 0.88
+    assert len(calls) == ROWS // TILE
+
+
+def test_memory_follows_the_tiles_and_not_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(tiles, "TILE", 20_000)
+    monkeypatch.setattr(lazy, "CHUNK", 50_000)
+    data = np.random.default_rng(0).normal(size=(1_000_000, 4)).cumsum(axis=0)
+    data[::50_000, 0] = np.nan
+    np.save(tmp_path / "in.npy", data)
+    with cluster.needed("dask").config.set(num_workers=2):
+        peak = peak_bytes(lambda: complete_streaming(rankfill.complete, tmp_path / "in.npy", tmp_path / "out.npy"))
+    assert peak < data.nbytes / 2

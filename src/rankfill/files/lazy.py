@@ -95,10 +95,11 @@ def complete_streaming(
             )
         result = complete(given.data, **{"bounds": request.bounds.of(given.name)} | options)
         layers = [result.quantile(0.5) if median else result.filled, *(result.interval(interval) if interval else ())]
+        # The layers are optimised and written together, so that each tile is conditioned once for all.
+        arrays = needed("dask").optimize(*(layer.data if given.store else layer for layer in layers))
         with writing(target):
-            writes = []  # run together, so that each tile is conditioned once for all layers
-            for layer, path in zip(layers, paths, strict=True):
-                array = layer.data if given.store else layer
+            writes = []
+            for array, path in zip(arrays, paths, strict=True):
                 if is_patched:
                     copy_contents(source, path)
                 writes += _patch(given, array, path) if is_patched else _convert(given, array, path, kind)
@@ -236,7 +237,7 @@ def _patch(given: _Input, filled: Any, path: Path) -> list[Task]:
 
 
 def _parts(filled: Any) -> list[tuple[Box, Task]]:
-    """Not optimised, which would rename the tasks that layers share."""
+    """Not optimised again, which would rename the tasks that layers share."""
     return list(zip(lazy.boxes_of(filled.chunks), filled.to_delayed(optimize_graph=False).flat, strict=True))
 
 

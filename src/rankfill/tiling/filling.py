@@ -5,74 +5,18 @@ from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from rankfill.completion.extension import extended, new_problem
 from rankfill.completion.filling import Filling, Question
 from rankfill.completion.outcome import Outcome
 from rankfill.compute.arrays import Array
 from rankfill.compute.cluster import Task, computed, gathered, shared, task
-from rankfill.data.statistics import slice_ranges
-from rankfill.observations.cells import GappyArray
+from rankfill.tiling.conditioner import Conditioner, Tally
 from rankfill.tiling.survey import Survey
 from rankfill.tiling.tiles import Tiles, along
-from rankfill.tiling.windows import Window, windows
-
-_ROOM = 0.08  # of a window's range: how far beyond it a fill may always lie
-
-
-class _Tally(NamedTuple):
-    """Of the gaps that are filled, and of two kinds that are not."""
-
-    by_fibre: Array
-    too_long: int
-    empty_slices: Array  # along the tiles' axis
-
-
-class _Conditioner(NamedTuple):
-    """All that travels to the workers."""
-
-    outcome: Outcome
-    axis: int
-    limits: tuple[Array, ...]
-
-    def filling(self, values: Array, coordinates: Array) -> Filling:
-        if not np.isnan(values).any():
-            return Filling(GappyArray(values), values.dtype, None)
-        return Filling(GappyArray(values), values.dtype, self.given(values, coordinates))
-
-    def given(self, values: Array, coordinates: Array) -> Outcome:
-        found = extended(self.outcome, values.astype(float), self.axis, coordinates, self.limits, follows=False)
-        assert found is not None
-        model = found.outcome.model
-        if not model.problem.cells.count:
-            return found.outcome
-        # The sample's range must not hold back a series that drifts beyond it.
-        lowest, highest = slice_ranges(model.problem.listed, model.problem.variables.axis)
-        room = np.nan_to_num(highest - lowest, neginf=0) * _ROOM
-        bounds = model.bounds._replace(
-            lowest_fill=np.fmin(model.bounds.lowest_fill, lowest - room),
-            highest_fill=np.fmax(model.bounds.highest_fill, highest + room),
-        )
-        return replace(found.outcome, model=replace(model, bounds=bounds))
-
-    def tally(self, values: Array, coordinates: Array, own: slice) -> _Tally:
-        fitted = self.outcome.model.problem
-        problem, _ = new_problem(fitted, values.astype(float), self.axis, coordinates, self.limits, follows=False)
-        targets = self.outcome.targets.of_new(problem)
-        unlimited = replace(problem, options=replace(problem.options, max_gap=None, max_duration=None))
-        wanted, possible = (
-            Filling(GappyArray(values), values.dtype, replace(self.outcome, targets=own)).gaps
-            for own in (targets, self.outcome.targets.of_new(unlimited))
-        )
-        is_filled, is_possible = np.zeros((2, *values.shape), bool)
-        is_filled[*wanted.T] = True
-        is_possible[*possible.T] = True
-        is_filled, is_possible = is_filled[along(self.axis, own)], is_possible[along(self.axis, own)]
-        empty = np.flatnonzero(targets.support.groups[self.axis][own] < 0)
-        return _Tally(is_filled.sum(axis=self.axis), int(np.count_nonzero(is_possible & ~is_filled)), empty)
+from rankfill.tiling.windows import Window, margin_of, windows
 
 
 class TiledFilling(Filling):
@@ -86,10 +30,9 @@ class TiledFilling(Filling):
         self.is_model_only = False
         self._tiles = tiles
         self._survey = survey
-        self._windows = windows(tiles, survey, fitted.model.problem)
-        conditioner = _Conditioner(
-            _with_seen_places(fitted, survey, self.axis), self.axis, fitted.model.problem.options.limits
-        )
+        margin = margin_of(tiles, fitted.model.problem)
+        self._windows = windows(tiles, survey, margin)
+        conditioner = Conditioner.of(_with_seen_places(fitted, survey, self.axis), self.axis, margin)
         last = self._last_runs()
         ending = conditioner.given(computed(tiles.read(last)), tiles.coordinates(last))
         self._conditioner = shared(conditioner)
@@ -149,7 +92,7 @@ class TiledFilling(Filling):
     @cached_property
     def _fillings(self) -> list[Task]:
         """Answers that are computed together share these."""
-        return [self._on_window(_Conditioner.filling, window) for window in self._windows]
+        return [self._on_window(Conditioner.filling, window) for window in self._windows]
 
     def _on_window(self, work: Any, window: Window) -> Task:
         return task(work, self._conditioner, self._tiles.read(window.runs), self._tiles.lazy_coordinates(window.runs))
@@ -160,17 +103,17 @@ class TiledFilling(Filling):
         first, last = self._tiles.coordinates([slice(0, 1), slice(size - 1, size)])
         return self._windows[-1 if first <= last else 0].runs
 
-    def _tallied(self, outcome: Outcome) -> _Tally:
+    def _tallied(self, outcome: Outcome) -> Tally:
         """It takes a pass only if the survey does not tell which gaps stay empty."""
         problem, targets, survey = outcome.model.problem, outcome.targets, self._survey
         has_max_gap = problem.options.max_gap is not None or problem.options.max_duration is not None
         has_empty_slices = self.axis not in problem.ordered and any(own.empty_slices for own in survey.edges)
         has_unseen = targets.unseen is not None and targets.unseen.any()
         if not (has_max_gap or has_empty_slices or has_unseen) and survey.extremes.is_seen.all():
-            return _Tally(self._tiles.size - survey.counts, 0, np.zeros(0, int))
-        parts = gathered([self._on_window(partial(_Conditioner.tally, own=own.own), own) for own in self._windows])
+            return Tally(self._tiles.size - survey.counts, 0, np.zeros(0, int))
+        parts = gathered([self._on_window(partial(Conditioner.tally, own=own.own), own) for own in self._windows])
         empty = [part.empty_slices + span.start for part, span in zip(parts, self._tiles.spans, strict=True)]
-        return _Tally(sum(own.by_fibre for own in parts), sum(own.too_long for own in parts), np.concatenate(empty))
+        return Tally(sum(own.by_fibre for own in parts), sum(own.too_long for own in parts), np.concatenate(empty))
 
 
 def _with_seen_places(outcome: Outcome, survey: Survey, axis: int) -> Outcome:

@@ -106,7 +106,7 @@ def _drawn_together(tiles: Tiles, runs: Sequence[slice], period: int) -> Array:
     longest = step * (sum(map(len, parts)) // len(parts))
     for earlier, later in pairwise(sorted(parts, key=np.min)):
         excess = max(later.min() - earlier.max() - max(longest, step * period), 0)
-        later -= np.ceil(excess / (step * period)) * step * period  # noqa: PLW2901
+        later -= np.ceil(excess / (step * period)) * step * period
     return np.concatenate(parts)
 
 

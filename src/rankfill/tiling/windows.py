@@ -18,9 +18,8 @@ class Window(NamedTuple):
     own: slice  # the tile's place among the window's slices
 
 
-def windows(tiles: Tiles, survey: Survey, fitted: Problem) -> list[Window]:
+def windows(tiles: Tiles, survey: Survey, margin: int) -> list[Window]:
     """A margin counts from the far end of the outages that reach into the nearest tile with an observed cell."""
-    margin = _margin(tiles, fitted)
     live = survey.live
     found = []
     for k, span in enumerate(tiles.spans):
@@ -53,7 +52,7 @@ def _of_quick_length(window: Window, size: int) -> Window:
     return Window(runs, slice(window.own.start + before, window.own.stop + before))
 
 
-def _margin(tiles: Tiles, fitted: Problem) -> int:
+def margin_of(tiles: Tiles, fitted: Problem) -> int:
     dimension, options = fitted.dimensions[tiles.axis], fitted.options
     if not dimension.is_ordered:
         return 0
