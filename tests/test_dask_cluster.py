@@ -92,3 +92,13 @@ def test_a_fit_outlives_a_worker_that_dies_in_the_middle_of_a_pass(client, monke
     assert readers[2] not in readers[3:]
     np.testing.assert_array_equal(found, CASE.fit(array).to_dense().compute())
     assert relative(found, CASE.fit(DATA).to_dense()) < 0.003
+
+
+def test_tiles_are_filled_alike_on_a_cluster(client, monkeypatch):
+    monkeypatch.setattr("rankfill.tiling.tiles.TILE", 900)
+    data = da.from_array(hide(np.random.default_rng(0).normal(size=(900, 3)).cumsum(axis=0), 0.1), (250, 3))
+    result = rankfill.complete(data, ordered=0)
+    arrays = result.filled, *result.interval(), *result.sample(1)
+    found = np.array(da.compute(*arrays))
+    assert np.isfinite(found).all()
+    np.testing.assert_allclose(found, da.compute(*arrays, scheduler="sync"), atol=1e-4)

@@ -1,17 +1,18 @@
 """Lazy grids that the ordinary pipeline fills tile by tile."""
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 from lazily import everything_is_large  # noqa: F401
-from planted import Case, hide, peak_bytes, relative
+from planted import Case, hide, relative
 from scipy.signal import lfilter
 
 import rankfill
-from rankfill.compute import cluster
 from rankfill.containers import lazy
+from rankfill.files import lazy as files
 from rankfill.files.lazy import complete_streaming
 from rankfill.tiling import conditioner, pipeline, sample, tiles
 
@@ -200,12 +201,31 @@ def test_a_file_streams_with_intervals_and_each_tile_is_conditioned_once(tmp_pat
     assert len(calls) == ROWS // TILE
 
 
-def test_memory_follows_the_tiles_and_not_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(tiles, "TILE", 20_000)
-    monkeypatch.setattr(lazy, "CHUNK", 50_000)
-    data = np.random.default_rng(0).normal(size=(1_000_000, 4)).cumsum(axis=0)
-    data[::50_000, 0] = np.nan
-    np.save(tmp_path / "in.npy", data)
-    with cluster.needed("dask").config.set(num_workers=2):
-        peak = peak_bytes(lambda: complete_streaming(rankfill.complete, tmp_path / "in.npy", tmp_path / "out.npy"))
-    assert peak < data.nbytes / 2
+def test_a_file_is_read_only_a_little_ahead_of_the_writing(tmp_path, monkeypatch):
+    """Each sensor is a row, so chunks in the file's own order would cross every tile."""
+    monkeypatch.setattr(lazy, "CHUNK", 4 * 512)
+    monkeypatch.setattr(tiles, "TILE", 4 * 256)
+    np.save(tmp_path / "in.npy", np.ascontiguousarray(np.vstack([log(0)[1], log(1)[1]]).T))
+    read, waiting = [], []
+
+    def complete(*arguments, **options):
+        result = rankfill.complete(*arguments, **options)
+        read.clear()
+        return result
+
+    def read_box(path, packing, block_info=None, original=files._read_box):
+        block = original(path, packing, block_info)
+        read.append(block.size)
+        return block
+
+    def patch_box(*arguments, original=files._patch_box):
+        waiting.append(sum(read))
+        read.clear()
+        original(*arguments)
+
+    monkeypatch.setattr(files, "_read_box", read_box)
+    monkeypatch.setattr(files, "_patch_box", patch_box)
+    with dask.config.set(num_workers=1):
+        complete_streaming(complete, tmp_path / "in.npy", tmp_path / "out.npy")
+    assert np.isfinite(np.load(tmp_path / "out.npy")).all()
+    assert max(waiting) <= 4 * lazy.CHUNK

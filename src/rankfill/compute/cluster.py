@@ -84,6 +84,14 @@ def room(*, costly: bool = False) -> float:
     return max(_WORKER_SHARE * sum(worker["memory_limit"] or free / len(workers) for worker in workers), 1)
 
 
+def worker_count() -> int:
+    """The tasks that can run at once."""
+    client = _client()
+    if client is None:
+        return needed("dask").config.get("num_workers", None) or needed("dask.system").CPU_COUNT
+    return max(sum(client.nthreads().values()), 1)
+
+
 def _client() -> Any:
     owner = getattr(needed("dask.base").get_scheduler(), "__self__", None)
     return owner if hasattr(owner, "scheduler_info") else None

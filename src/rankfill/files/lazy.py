@@ -1,7 +1,7 @@
 """Files that are too large to load, read and written a chunk at a time: .npy, Zarr and NetCDF."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from rankfill.compute.arrays import Array, Box, Shape
-from rankfill.compute.cluster import Task, gathered, needed, task
+from rankfill.compute.cluster import Task, gathered, needed, task, worker_count
+from rankfill.compute.threads import spans
 from rankfill.containers import lazy
 from rankfill.containers.axes import listing
 from rankfill.containers.homes import box_of
@@ -27,6 +28,8 @@ from rankfill.files.output import is_zarr_store, replacing_path, writing
 from rankfill.files.stores import NetcdfStore, Store, ZarrStore, copy_contents
 
 _KINDS = {".npy": "npy", ".zarr": "zarr", ".nc": "netcdf", ".nc4": "netcdf", ".cdf": "netcdf"}
+_BATCH = 2  # chunks for each worker
+_LONG = 512  # slices in a chunk, from which it is kept whole across the longest axis
 _GATHERED = 4  # chunks that come back at once, where only one process may write
 
 Updater = Callable[[Path], AbstractContextManager[Any]]  # opens the array in a copy of the file
@@ -95,15 +98,14 @@ def complete_streaming(
             )
         result = complete(given.data, **{"bounds": request.bounds.of(given.name)} | options)
         layers = [result.quantile(0.5) if median else result.filled, *(result.interval(interval) if interval else ())]
-        # The layers are optimised and written together, so that each tile is conditioned once for all.
-        arrays = needed("dask").optimize(*(layer.data if given.store else layer for layer in layers))
+        arrays = [layer.data if given.store else layer for layer in layers]
         with writing(target):
             writes = []
             for array, path in zip(arrays, paths, strict=True):
                 if is_patched:
                     copy_contents(source, path)
-                writes += _patch(given, array, path) if is_patched else _convert(given, array, path, kind)
-            gathered(writes)
+                writes.append(_patch(given, array, path) if is_patched else _convert(given, array, path, kind))
+            _run_together(writes)
     return result
 
 
@@ -182,6 +184,8 @@ def _opened_array(path: Path, request: Request) -> _Input:
     chunks: Any
     if _kind(path) == "zarr":
         chunks = _multiples(array.shape, array.shards or array.chunks)
+    elif _long_axis(array.shape) is not None:
+        chunks = _multiples(array.shape, (1,) * array.ndim)
     else:
         chunks = lazy.slabs(array.shape) if array.flags.c_contiguous else lazy.slabs(array.shape[::-1])[::-1]
     chunks = needed("dask.array.core").normalize_chunks(chunks, array.shape)
@@ -201,12 +205,17 @@ def _token() -> str:
 
 def _multiples(shape: Shape, stored: Shape) -> Shape:
     """Whole numbers of the file's chunks, so that tasks are not tiny, and no two read or write the same chunk."""
-    sizes = []
+    sizes = list(shape)
     left = lazy.CHUNK // prod(stored)
-    for size, step in zip(shape[::-1], stored[::-1], strict=True):
-        sizes.append(min(step * max(left, 1), size))
-        left //= -(-size // step)
-    return tuple(sizes[::-1])
+    for axis in sorted(range(len(shape)), key=lambda axis: (axis == _long_axis(shape), -axis)):
+        sizes[axis] = min(stored[axis] * max(left, 1), shape[axis])
+        left //= -(-shape[axis] // stored[axis])
+    return tuple(sizes)
+
+
+def _long_axis(shape: Shape) -> int | None:
+    """Tiles are whole across this axis. Were the chunks not, each tile would read many of them."""
+    return int(np.argmax(shape)) if 0 < _LONG * prod(shape) <= lazy.CHUNK * max(shape, default=0) else None
 
 
 def _read_box(path: Path, packing: Packing, block_info: Any = None) -> Array:
@@ -236,8 +245,14 @@ def _patch(given: _Input, filled: Any, path: Path) -> list[Task]:
     return []
 
 
+def _run_together(layers: Sequence[Sequence[Task]]) -> None:
+    """The layers share each tile's conditioning. A batch at a time, since Dask may otherwise read far ahead."""
+    for span in spans(0, len(layers[0]), _BATCH * worker_count()):
+        gathered([write for writes in layers for write in writes[span]])
+
+
 def _parts(filled: Any) -> list[tuple[Box, Task]]:
-    """Not optimised again, which would rename the tasks that layers share."""
+    """Not optimised, which would rename the tasks that layers share."""
     return list(zip(lazy.boxes_of(filled.chunks), filled.to_delayed(optimize_graph=False).flat, strict=True))
 
 

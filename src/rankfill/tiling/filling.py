@@ -16,7 +16,7 @@ from rankfill.compute.cluster import Task, computed, gathered, shared, task
 from rankfill.tiling.conditioner import Conditioner, Tally
 from rankfill.tiling.survey import Survey
 from rankfill.tiling.tiles import Tiles, along
-from rankfill.tiling.windows import Window, margin_of, windows
+from rankfill.tiling.windows import margin_of, windows
 
 
 class TiledFilling(Filling):
@@ -92,10 +92,7 @@ class TiledFilling(Filling):
     @cached_property
     def _fillings(self) -> list[Task]:
         """Answers that are computed together share these."""
-        return [self._on_window(Conditioner.filling, window) for window in self._windows]
-
-    def _on_window(self, work: Any, window: Window) -> Task:
-        return task(work, self._conditioner, self._tiles.read(window.runs), self._tiles.lazy_coordinates(window.runs))
+        return [self._tiles.on(window.runs, Conditioner.filling, self._conditioner) for window in self._windows]
 
     def _last_runs(self) -> list[slice]:
         """Those that lead into new slices."""
@@ -111,9 +108,12 @@ class TiledFilling(Filling):
         has_unseen = targets.unseen is not None and targets.unseen.any()
         if not (has_max_gap or has_empty_slices or has_unseen) and survey.extremes.is_seen.all():
             return Tally(self._tiles.size - survey.counts, 0, np.zeros(0, int))
-        parts = gathered([self._on_window(partial(Conditioner.tally, own=own.own), own) for own in self._windows])
+        works = [(window.runs, partial(Conditioner.tally, own=window.own)) for window in self._windows]
+        parts = gathered([self._tiles.on(runs, work, self._conditioner) for runs, work in works])
         empty = [part.empty_slices + span.start for part, span in zip(parts, self._tiles.spans, strict=True)]
-        return Tally(sum(own.by_fibre for own in parts), sum(own.too_long for own in parts), np.concatenate(empty))
+        return Tally(
+            np.sum([own.by_fibre for own in parts], axis=0), sum(own.too_long for own in parts), np.concatenate(empty)
+        )
 
 
 def _with_seen_places(outcome: Outcome, survey: Survey, axis: int) -> Outcome:
@@ -122,7 +122,7 @@ def _with_seen_places(outcome: Outcome, survey: Survey, axis: int) -> Outcome:
     if unseen is None or unseen.shape[axis] > 1:
         return outcome
     is_seen = np.expand_dims(survey.extremes.is_seen, axis).any(outcome.model.problem.options.dated, keepdims=True)
-    unseen = unseen & ~outcome.model.problem.variables.stretched(is_seen)
+    unseen = unseen & ~outcome.model.problem.variables.stretched(np.asarray(is_seen))
     return replace(outcome, targets=replace(outcome.targets, unseen=unseen))
 
 

@@ -14,7 +14,7 @@ from rankfill.tiling.tiles import Tiles
 class Edges(NamedTuple):
     """Of one tile. A fibre with no observed cell in it does not count."""
 
-    count: int  # of observed cells
+    observed: int  # cells
     all_begun: int  # the slice by which each fibre has had its first observed cell
     none_ended: int  # the slice before which none has had its last
     empty_slices: int
@@ -50,7 +50,7 @@ class Survey(NamedTuple):
     @property
     def live(self) -> Array:
         """The tiles that have an observed cell."""
-        return np.flatnonzero([own.count for own in self.edges])
+        return np.flatnonzero([own.observed for own in self.edges])
 
 
 def _survey(axis: int, start: int, values: Array) -> Survey:
@@ -59,7 +59,7 @@ def _survey(axis: int, start: int, values: Array) -> Survey:
     fibres = seen[counts > 0]
     last = start + values.shape[axis] - 1
     edges = Edges(
-        count=int(counts.sum()),
+        observed=int(counts.sum()),
         all_begun=start + int(fibres.argmax(axis=1).max(initial=0)),
         none_ended=last - int(fibres[:, ::-1].argmax(axis=1).max(initial=0)),
         empty_slices=int(np.count_nonzero(~fibres.any(axis=0))),

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from rankfill.compute.arrays import Array, Shape
-from rankfill.compute.cluster import Task, needed, shared, task
+from rankfill.compute.cluster import Task, needed, task
 from rankfill.compute.threads import spans
 from rankfill.containers.lazy import ArraySource, blocks_of, check_piece, piece_of
 from rankfill.observations.shards import on_piece
@@ -62,9 +62,13 @@ class Tiles:
         known = self.source.coordinates.get(self.axis)
         return _numbers(runs) if known is None else np.concatenate([known[run] for run in runs])
 
-    def lazy_coordinates(self, runs: Sequence[slice]) -> Task:
-        """The numbers of all slices of a long series would not fit in memory."""
-        return shared(self.coordinates(runs)) if self.axis in self.source.coordinates else task(partial(_numbers, runs))
+    def on(self, runs: Sequence[slice], work: Callable[..., Any], first: Task) -> Task:
+        """`work` on `first`, and on the values and coordinates of some runs.
+
+        The coordinates are no task of their own, since Dask would read far ahead while they wait their turn.
+        """
+        known = self.coordinates(runs) if self.axis in self.source.coordinates else None
+        return task(partial(_on, work, runs, known), first, self.read(runs))
 
     def assembled(self, answers: Sequence[Task]) -> Any:
         """A Dask array in the data's own chunks, from an array for each tile."""
@@ -80,6 +84,10 @@ def along(axis: int, span: slice) -> tuple[slice, ...]:
 
 def _numbers(runs: Sequence[slice]) -> Array:
     return np.concatenate([np.arange(run.start, run.stop, dtype=float) for run in runs])
+
+
+def _on(work: Callable[..., Any], runs: Sequence[slice], known: Array | None, first: Any, values: Array) -> Any:
+    return work(first, values, _numbers(runs) if known is None else known)
 
 
 def _checked(refuse_markers: Callable[[Array], None] | None, dtype: np.dtype[Any], block: Any) -> Array:

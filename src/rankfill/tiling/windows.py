@@ -39,7 +39,7 @@ def windows(tiles: Tiles, survey: Survey, margin: int) -> list[Window]:
 
 
 def _of_quick_length(window: Window, size: int) -> Window:
-    """The Gaussian model would pad any other with empty slices, on which its solver takes several times as many steps."""
+    """The Gaussian model would pad any other with empty slices, which take its solver many more steps."""
     from scipy.fft import next_fast_len
 
     runs = list(window.runs)
