@@ -103,7 +103,7 @@ def test_the_sample_keeps_the_phase_of_a_season():
     data[np.repeat(rng.random(ROWS // 5) < 0.1, 5)] = np.nan
     result = rankfill.complete(dated(data))
     assert "season of 24" in repr(result)
-    assert rmse(result.filled, truth, np.isnan(data)) < 0.2
+    assert rmse(result.filled, truth, np.isnan(data)) < 0.11  # the noise is 0.1
 
 
 def test_a_sensor_that_is_seen_briefly_and_a_late_frost_get_into_the_sample():
