@@ -19,8 +19,8 @@ import numpy as np
 from scipy.special import expit
 
 import rankfill
-from rankfill.estimators import ESTIMATORS
 from rankfill.compute.arrays import Array
+from rankfill.estimators import ESTIMATORS
 
 _MASK_SEED = 0x5EED_DA7A, 0  # that of the masks on which the best known figures were measured
 

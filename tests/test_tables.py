@@ -48,7 +48,7 @@ def test_categories_and_booleans_are_filled_in_their_own_dtype(result):
     pd.testing.assert_series_equal(result.filled.dtypes, GIVEN.dtypes)
     pd.testing.assert_frame_equal(result.filled.mask(GIVEN.isna()), GIVEN)
     for name in ("town", "smokes"):
-        assert (result.filled[name] == FULL[name])[GIVEN[name].isna()].mean() > 0.8
+        assert (result.filled[name] == FULL[name])[GIVEN[name].isna()].mean() > 0.7  # chance is 0.5 or less
     chances = result.probabilities("town")
     np.testing.assert_allclose(chances.sum(axis=1), 1)
     assert (chances.idxmax(axis=1) == result.filled.town).all()

@@ -69,7 +69,9 @@ class Comparison:
             verdict = f"{self.winner} and {self.table.index[1]} are level, within the noise of this test"
         elif self.winner != OURS:
             verdict += f". On this data it is the better choice than {OURS}"
-        shown = self.table.join(self.by_variable.iloc[:, :_SHOWN], rsuffix=" (variable)")
+        import pandas as pd
+
+        shown = pd.concat([self.table, self.by_variable.iloc[:, :_SHOWN]], axis=1)
         head = f"{self.cells:,} known cells were hidden like the gaps. The error is their RMSE, in {self.unit}."
         return f"{head}\n{shown.to_string(float_format='{:.3g}'.format)}\n{verdict}."
 
@@ -108,25 +110,37 @@ def compare(data: Any, others: Mapping[str, Any] | None = None, **options: Any) 
             raise ValueError("compare needs data that is not far too sparse for a grid.")
         wanted = Targets.of(replace(problem, options=checked), outliers, problem.ordered).grid
         assert wanted is not None
-        rounds = split(problem, Gaps.of(problem.seen, wanted), 3 if problem.cells.count < _SMALL else 1, checked.seed + 1)
+        rounds = split(
+            problem, Gaps.of(problem.seen, wanted), 3 if problem.cells.count < _SMALL else 1, checked.seed + 1
+        )
     if not rounds:
         raise ValueError("There are too few observed cells to hide any.")
     methods = {OURS: partial(_ours, opened, options), **_simple_methods(problem), **_library_methods(problem)}
     for name, other in (others or {}).items():
-        methods[name] = partial(_by_imputer, other) if hasattr(other, "fit_transform") else partial(_by_function, other, opened, reading)
+        methods[name] = (
+            partial(_by_imputer, other)
+            if hasattr(other, "fit_transform")
+            else partial(_by_function, other, opened, reading)
+        )
 
     held = HeldOut.joined(rounds)
     runs = {name: _tested(name, method, opened, rounds) for name, method in methods.items()}
     errors = pd.DataFrame({name: fills - held.cells.values for name, (fills, _) in runs.items()})
     errors = errors.where(np.isfinite(errors), errors["mean"], axis=0)
     is_relative = problem.scaled_axis is not None
-    losses = errors.div(pick(problem.units, held.cells.coords) if is_relative else 1, axis=0).pow(2).mul(held.weights, axis=0)
+    losses = (
+        errors.div(pick(problem.units, held.cells.coords) if is_relative else 1, axis=0)
+        .pow(2)
+        .mul(held.weights, axis=0)
+    )
     table = pd.DataFrame({"error": losses.mean() ** 0.5, "seconds": {name: run[1] for name, run in runs.items()}})
     table = table.sort_values("error", kind="stable")
     by_variable = pd.DataFrame(index=table.index)
     if problem.variables.axis is not None:
         variables = held.cells.coords[:, problem.variables.axis]
-        names = np.array(list(opened.labels.values())[problem.variables.axis])[variables] if opened.labels else variables
+        names = (
+            np.array(list(opened.labels.values())[problem.variables.axis])[variables] if opened.labels else variables
+        )
         by_variable = (errors**2).groupby(names, sort=False).mean().T.loc[table.index] ** 0.5
     is_clear = is_better(*(losses[name].to_numpy() for name in table.index[:2]), held.groups)
     unit = "each variable's standard deviations" if is_relative else "the data's units"

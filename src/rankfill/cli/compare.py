@@ -25,5 +25,6 @@ def compare(
     filling = filling or Filling()
     bounds = Bounds(filling.bounds)
     file = (reading or Reading()).open(source, bounds=bounds)
-    comparison = rankfill.compare(file.opened, bounds=bounds.argument(file.variables), **filling.keywords())
+    options = filling.keywords() | file.limits | {"bounds": bounds.argument(file.variables, file.helpers)}
+    comparison = rankfill.compare(file.opened, **options)
     print(*file.notes, comparison, sep="\n")
