@@ -21,7 +21,8 @@ def main(command: list[str]) -> int:
         print(f"Installing into {HOME}", file=sys.stderr)
         venv.create(HOME, with_pip=True, symlinks=os.name != "nt")
         subprocess.run(
-            [SCRIPTS / "python", "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}[test]"], check=True
+            [SCRIPTS / "python", "-m", "pip", "install", "--quiet", "--no-compile", "--editable", f"{ROOT}[test]"],
+            check=True,
         )
         installed.write_bytes(wanted)
     return subprocess.call([SCRIPTS / command[0], *command[1:]])

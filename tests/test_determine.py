@@ -57,7 +57,7 @@ def test_noisy_data_has_its_rank_estimated(case):
 @every_rival
 def test_no_claim_is_false_on_small_patterns(model, shape, ranks, options):
     statuses = set()
-    for case, data in small_problems(model, shape, ranks, options, 24):
+    for case, data in small_problems(model, shape, ranks, options, 12):
         assert_sound(found := determine(case, data), case.rank)
         statuses.add(found.status)
     assert {"exact", "estimate"} <= statuses

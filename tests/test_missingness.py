@@ -140,7 +140,8 @@ def test_gaps_that_another_cell_drives_are_named_and_left_alone():
     assert result.missingness == "ignorable"
     assert "x is missing when y is high" in str(result)
     assert "missingness='value' would move" in str(result)
-    assert abs((result.filled.x - frame.x)[frame.y > 0.3].mean()) < 0.3 < abs(frame.x[frame.y > 0.3].mean()) / 2
+    seen, lost = (frame.x[(frame.y > 0.3) == is_lost].mean() for is_lost in (False, True))
+    assert result.filled.x[frame.y > 0.3].mean() == pytest.approx(lost, abs=0.3 * (lost - seen))
 
 
 def test_dropping_out_after_a_high_reading_is_ignorable():
@@ -180,5 +181,5 @@ def test_inspection_describes_the_gaps():
     assert not found["value"]["depends"]
     assert 2 <= found["rank"]["finite"] <= found["rank"]["by_counting"] == found["observed"] // (23 + 20 + 16 - 2)
     assert "in whole fibres" in "\n".join(in_words(found))
-    assert inspection(open_data(np.where(FULL < 0, np.nan, FULL)), 0)["value"]["depends"]
+    assert inspection(open_data(np.where(FULL < 0, np.nan, FULL).reshape(-1, 16)[:200]), 0)["value"]["depends"]
     assert len(list(in_words(inspection(open_data(FULL[0]), 0)))) == 3

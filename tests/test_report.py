@@ -62,7 +62,7 @@ def test_the_page_has_every_section_and_the_results_numbers(labelled, page):
         *("Why cells are missing", "Rank", "Factors"),
     ]
     assert {f"{error:.3g}" for error in (labelled.expected_error, labelled.errors["mean"])} <= set(page.texts)
-    assert "No clear sign that the gaps depend on the value." in page.texts
+    assert "no sign that they depend on the values" in page.text
 
 
 def test_errors_that_were_not_measured_say_so():
@@ -71,7 +71,7 @@ def test_errors_that_were_not_measured_say_so():
     page = Page(result.report())
     assert "beyond the given limits" in page.text
     assert "the error to expect is the model's own account" in page.text
-    assert "own account" in html.unescape(result._repr_html_())
+    assert "before the correction" in result._repr_html_()
 
 
 def test_the_page_needs_nothing_else(page):

@@ -47,7 +47,8 @@ class RankAccount:
 def compact(account: Account) -> Html:
     """It sets no colour of text or ground, so that it suits dark themes too."""
     remarks = [*account.choices, *account.cause, *account.doubts]
-    caption = tag("div", f"RMSE on hidden cells, in {account.unit}", style="margin-top:8px;opacity:0.7")
+    when = ", before the correction" if account.is_corrected else ""
+    caption = tag("div", f"RMSE on hidden cells{when}, in {account.unit}", style="margin-top:8px;opacity:0.7")
     return tag(
         "div",
         tag("div", tag("b", account.headline), f" in {account.size}", style="margin-bottom:4px"),
