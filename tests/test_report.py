@@ -62,7 +62,7 @@ def test_the_page_has_every_section_and_the_results_numbers(labelled, page):
         *("Why cells are missing", "Rank", "Factors"),
     ]
     assert {f"{error:.3g}" for error in (labelled.expected_error, labelled.errors["mean"])} <= set(page.texts)
-    assert "no sign that they depend on the values" in page.text
+    assert "no sign that the gaps depend on the values" in page.text.lower()
 
 
 def test_errors_that_were_not_measured_say_so():

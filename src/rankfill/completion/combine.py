@@ -143,7 +143,9 @@ def _plain_alone(validation: CrossValidation, trials: Sequence[Trial], panel: Pa
             is_beaten = np.any(alone.sum(axis=1) > _NEAR * blend.sum(axis=1)) or is_better(
                 blend[0], alone[0], held.groups
             )
-            if trial.loss < _EXACT or not is_beaten:
+            # A few long outages may swamp those sums. A trial's loss gives each shape of gap its say.
+            is_outdone = trial.loss > _NEAR * optimism * min(other.loss for other in trials)
+            if trial.loss < _EXACT or not (is_beaten or is_outdone):
                 return [k]
     return []
 
