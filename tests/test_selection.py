@@ -1,11 +1,14 @@
 """The splits, the combiner, the calibration and the second stage, each on its own."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from planted import hide
 from problems import described, gaps_of
 from scipy.special import ndtri
 
+from rankfill.completion.combine import combine
 from rankfill.data.dimensions import Dimension
 from rankfill.data.gaps import GapShape
 from rankfill.data.order import CLEAR, order_evidence
@@ -64,6 +67,15 @@ def test_no_fit_sees_the_cells_that_judge_it(estimator):
         CrossValidation(own, held, Budget()).run([estimator], 1)[0] for own in (problem, described(values, ordered=()))
     )
     np.testing.assert_array_equal(first.guess, second.guess)
+
+
+def test_a_plain_member_stands_alone_unless_another_does_clearly_better_over_the_shapes_of_gap():
+    problem = described(hide(np.random.default_rng(0).normal(size=(200, 5)), 0.2), ordered=())
+    validation = CrossValidation(problem, split(problem, gaps_of(problem), 3, 0), Budget())
+    mean, gaussian = validation.run([Mean(), KroneckerGaussian(powers=np.ones((1, 1)))], 1)
+    assert combine(validation, [mean, gaussian], None).members == [mean]
+    better = replace(gaussian, loss=mean.loss / 2)
+    assert better in combine(validation, [mean, better], None).members
 
 
 def two_members(count, rng):
