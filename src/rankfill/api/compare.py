@@ -115,7 +115,11 @@ def compare(data: Any, others: Mapping[str, Any] | None = None, **options: Any) 
         )
     if not rounds:
         raise ValueError("There are too few observed cells to hide any.")
-    methods = {OURS: partial(_ours, opened, options), **_simple_methods(problem), **_library_methods(problem)}
+    methods: dict[str, Method] = {
+        OURS: partial(_ours, opened, options),
+        **_simple_methods(problem),
+        **_library_methods(problem),
+    }
     for name, other in (others or {}).items():
         methods[name] = (
             partial(_by_imputer, other)
@@ -126,7 +130,7 @@ def compare(data: Any, others: Mapping[str, Any] | None = None, **options: Any) 
     held = HeldOut.joined(rounds)
     runs = {name: _tested(name, method, opened, rounds) for name, method in methods.items()}
     errors = pd.DataFrame({name: fills - held.cells.values for name, (fills, _) in runs.items()})
-    errors = errors.where(np.isfinite(errors), errors["mean"], axis=0)
+    errors = errors.apply(lambda own: own.where(np.isfinite(own), errors["mean"]))
     is_relative = problem.scaled_axis is not None
     losses = (
         errors.div(pick(problem.units, held.cells.coords) if is_relative else 1, axis=0)
@@ -142,7 +146,8 @@ def compare(data: Any, others: Mapping[str, Any] | None = None, **options: Any) 
             np.array(list(opened.labels.values())[problem.variables.axis])[variables] if opened.labels else variables
         )
         by_variable = (errors**2).groupby(names, sort=False).mean().T.loc[table.index] ** 0.5
-    is_clear = is_better(*(losses[name].to_numpy() for name in table.index[:2]), held.groups)
+    first, second = (losses[name].to_numpy() for name in table.index[:2])
+    is_clear = is_better(first, second, held.groups)
     unit = "each variable's standard deviations" if is_relative else "the data's units"
     return Comparison(table, by_variable, table.index[0], is_clear, held.cells.count, unit)
 

@@ -1,7 +1,7 @@
 """`rankfill compare`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -25,6 +25,8 @@ def compare(
     filling = filling or Filling()
     bounds = Bounds(filling.bounds)
     file = (reading or Reading()).open(source, bounds=bounds)
-    options = filling.keywords() | file.limits | {"bounds": bounds.argument(file.variables, file.helpers)}
+    options: dict[str, Any] = (
+        filling.keywords() | file.limits | {"bounds": bounds.argument(file.variables, file.helpers)}
+    )
     comparison = rankfill.compare(file.opened, **options)
     print(*file.notes, comparison, sep="\n")
