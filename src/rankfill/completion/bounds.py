@@ -11,7 +11,7 @@ from rankfill.data.statistics import slice_of, slice_ranges, slice_sums
 from rankfill.data.transforms import LINEAR
 from rankfill.observations.cells import CellList, pick
 
-_MARGIN = 0.08  # of a variable's range: how far beyond it a fill may always lie
+MARGIN = 0.08  # of a variable's range: how far beyond it a fill may always lie
 _PLAINLY = 4.0  # standard deviations below zero
 
 
@@ -51,7 +51,7 @@ def find_bounds(problem: Problem, blend: Blend, held: CellList | None, gaps: Arr
     # A skewed variable that was never zero, such as an income, may be wanted in logarithms.
     floor = np.where(problem.even.power == LINEAR, 0, 1e-3 * lowest)
     lower, upper = np.where(is_floored, np.maximum(scales[0], floor), scales[0]), scales[1]
-    margin = np.array(np.inf) if is_exact else (highest - lowest) * _MARGIN * _trust(problem, held)  # type: ignore[arg-type]
+    margin = np.array(np.inf) if is_exact else (highest - lowest) * MARGIN * _trust(problem, held)  # type: ignore[arg-type]
     return with_given_bounds(Bounds(lower, upper, lowest - margin, highest + margin), problem)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from rankfill.completion.bounds import MARGIN
 from rankfill.completion.extension import extended, new_problem
 from rankfill.completion.filling import Filling
 from rankfill.completion.outcome import Outcome
@@ -14,8 +15,6 @@ from rankfill.data.targets import Targets
 from rankfill.observations.cells import GappyArray
 from rankfill.tiling.outages import Variogram, WidenedBlend
 from rankfill.tiling.tiles import along
-
-_ROOM = 0.08  # of a window's range: how far beyond it a fill may always lie
 
 
 class Tally(NamedTuple):
@@ -55,7 +54,7 @@ class Conditioner(NamedTuple):
             return found.outcome
         # The sample's range must not hold back a series that drifts beyond it.
         lowest, highest = slice_ranges(model.problem.listed, model.problem.variables.axis)
-        room = _ROOM * (highest - lowest)
+        room = MARGIN * (highest - lowest)
         bounds = model.bounds._replace(
             lowest_fill=np.minimum(model.bounds.lowest_fill, lowest - room),
             highest_fill=np.maximum(model.bounds.highest_fill, highest + room),
